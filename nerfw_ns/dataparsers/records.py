@@ -1,0 +1,58 @@
+"""What our dataparsers hand on, beside nerfstudio's own `DataparserOutputs` fields.
+
+Scene space has z up, the landmark centred, and most of it inside [-1, 1]³.
+Pixel coordinates are continuous, with (0.5, 0.5) the centre of the top left pixel.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from jaxtyping import Float, Int64
+from torch import Tensor
+
+RECORDS_KEY = "nerfw"
+"""Where `DataparserOutputs.metadata` holds the `SplitRecords`."""
+
+
+@dataclass(frozen=True)
+class Photo:
+    """All that is needed to produce one photo's pixels."""
+
+    name: str
+    """Path below the images folder, with forward slashes. Unique in a scene."""
+    path: Path
+    width: int
+    """Size after downscaling, equal to its camera's."""
+    height: int
+    mask_path: Path | None = None
+    """Black marks pixels to ignore."""
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Where training photos saw sparse points."""
+
+    photo: Int64[Tensor, " observation"]
+    """Index into the training photos."""
+    pixel: Float[Tensor, "observation 2"]
+    """(x, y) in the downscaled photo, inside it."""
+    distance: Float[Tensor, " observation"]
+    """From the camera's centre to the point, in scene space."""
+
+
+@dataclass(frozen=True)
+class SplitRecords:
+    """One split of a scene."""
+
+    photos: list[Photo]
+    """In the order of the cameras."""
+    points: Float[Tensor, "point 3"] | None = None
+    """Sparse points in scene space. Training split only."""
+    observations: Observations | None = None
+    """Training split only."""
+    bounded: bool = False
+    """Everything lies inside the scene box, before a white background."""
+    protocol: Literal["right-half", "whole"] = "right-half"
+    """`right-half` fits a held-out photo's look on its left half; `whole` scores it in training photo 0's look."""
+    warnings: tuple[str, ...] = ()
