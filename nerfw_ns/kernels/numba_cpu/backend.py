@@ -1,0 +1,32 @@
+"""Threaded CPU kernels, compiled on first use and cached on disk."""
+
+from torch import Tensor
+
+from nerfw_ns.kernels.course import Course, Samples
+from nerfw_ns.kernels.layout import GridLayout
+from nerfw_ns.kernels.numba_cpu import sampling
+from nerfw_ns.kernels.numba_cpu.hash_grid import Encode
+from nerfw_ns.kernels.numba_cpu.integrate import Integrate
+from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend
+
+
+class NumbaBackend(TorchBackend):
+    """See `TorchBackend` for each method's meaning and shapes."""
+
+    name = "numba"
+
+    def encode(self, positions: Tensor, table: Tensor, layout: GridLayout) -> Tensor:
+        return Encode.apply(positions, table, layout).transpose(0, 1)
+
+    def sample(self, course: Course, proposal: Proposal, jitter: Tensor, count: int) -> Samples:
+        return sampling.sample(course, proposal, jitter, count)
+
+    def proposal_loss(
+        self, course: Course, proposal: Proposal, jitter: Tensor, edges: Tensor, weights: Tensor
+    ) -> Tensor:
+        return sampling.ProposalLoss.apply(proposal.log_density, course, proposal, jitter, edges, weights.detach())
+
+    def integrate(self, encoded: Tensor, lengths: Tensor, net: DensityNetwork) -> tuple[Tensor, Tensor]:
+        if len(net.hidden_bias) not in (16, 32, 64, 128):
+            return super().integrate(encoded, lengths, net)
+        return Integrate.apply(encoded.transpose(0, 1), lengths, *net)

@@ -1,0 +1,25 @@
+"""Calling a numba kernel on torch tensors."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import torch
+from torch import Tensor
+
+# The viewer renders from its own threads, and numba's fallback thread pool aborts if it is entered twice.
+_LOCK = threading.RLock()
+
+
+def threads() -> int:
+    """As many threads as torch uses."""
+    return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+
+
+def launch(kernel: Callable[..., Any], *arguments: Any) -> Any:
+    """Run a kernel. Tensors that it writes to must be contiguous; others are copied if they are not."""
+    arrays = [value.detach().contiguous().numpy() if isinstance(value, Tensor) else value for value in arguments]
+    with _LOCK:
+        numba.set_num_threads(threads())
+        return kernel(*arrays)

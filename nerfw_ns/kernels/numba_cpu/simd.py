@@ -1,0 +1,172 @@
+"""Explicit float32 vectors for numba, whose own vectoriser cannot keep a row of a matrix in registers.
+
+A vector has any power-of-two number of lanes, fixed at compile time. LLVM splits it into whatever registers the
+processor has. Indices count scalars from the start of a C-contiguous array, and nothing checks their bounds.
+
+numba's disk cache watches only a kernel's own file: after editing this one, delete `__pycache__`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+_MATH = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
+kernel: Callable[..., Any] = numba.njit(cache=True, parallel=True, nogil=True, **_MATH)
+serial: Callable[..., Any] = numba.njit(cache=True, nogil=True, **_MATH)
+inlined: Callable[..., Any] = numba.njit(forceinline=True, **_MATH)
+pasted: Callable[..., Any] = numba.njit(inline="always", **_MATH)
+"""Inlined before typing, so that lane counts passed to it stay compile-time constants."""
+prange: Callable[..., range] = numba.prange
+
+f32: Callable[[Any], Any] = np.float32
+index: Callable[[Any], Any] = np.uint64
+"""An unsigned index spares numba its test for negative ones."""
+
+_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(name=f"float32x{lanes}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(_FLOAT, vector.lanes))
+
+
+def _primitive(typer: Callable[..., Any]) -> Callable[..., Any]:
+    return intrinsic(prefer_literal=True)(typer)
+
+
+def _pointer(context: Any, builder: Any, signature: Any, args: Any, lanes: int) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    offset = context.cast(builder, args[1], signature.args[1], types.intp)
+    return builder.bitcast(builder.gep(data, [offset]), ir.VectorType(_FLOAT, lanes).as_pointer())
+
+
+def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
+
+
+def _broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: int) -> Any:
+    if isinstance(kind, Vector):
+        return value
+    empty = ir.Constant(ir.VectorType(_FLOAT, lanes), None)
+    first = builder.insert_element(empty, context.cast(builder, value, kind, types.float32), _INT(0))
+    return _shuffle(builder, first, [0] * lanes)
+
+
+@_primitive
+def zeros(typing: Any, lanes: Any) -> Any:
+    vector = Vector(lanes.literal_value)
+    return vector(lanes), lambda context, builder, signature, args: ir.Constant(context.get_value_type(vector), None)
+
+
+@_primitive
+def load(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_pointer(context, builder, signature, args, lanes.literal_value), align=4)
+
+    return Vector(lanes.literal_value)(array, at, lanes), emit
+
+
+@_primitive
+def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _pointer(context, builder, signature, args, vector.lanes), align=4)
+
+    return types.void(array, at, vector), emit
+
+
+@_primitive
+def mul(typing: Any, factor: Any, vector: Any) -> Any:
+    """factor · vector; the factor is a scalar or a vector."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fmul(_broadcast(context, builder, args[0], factor, vector.lanes), args[1])
+
+    return vector(factor, vector), emit
+
+
+@_primitive
+def fma(typing: Any, factor: Any, vector: Any, addend: Any) -> Any:
+    """factor · vector + addend; the factor is a scalar or a vector."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = args[1].type
+        fused = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(kind, [kind] * 3), f"llvm.fmuladd.v{vector.lanes}f32"
+        )
+        return builder.call(fused, [_broadcast(context, builder, args[0], factor, vector.lanes), args[1], args[2]])
+
+    return vector(factor, vector, addend), emit
+
+
+@_primitive
+def where_positive(typing: Any, gate: Any, vector: Any) -> Any:
+    """The vector's lanes where the gate's are above zero or NaN, else 0. With itself as the gate, a ReLU."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zero = ir.Constant(args[0].type, None)
+        return builder.select(builder.fcmp_unordered(">", args[0], zero), args[1], zero)
+
+    return vector(gate, vector), emit
+
+
+@_primitive
+def dot(typing: Any, left: Any, right: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        total, lanes = builder.fmul(*args), left.lanes
+        while lanes > 1:
+            lanes //= 2
+            low, high = list(range(lanes)), list(range(lanes, 2 * lanes))
+            total = builder.fadd(_shuffle(builder, total, low), _shuffle(builder, total, high))
+        return builder.extract_element(total, _INT(0))
+
+    return types.float32(left, right), emit
+
+
+@_primitive
+def any_nonzero(typing: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = builder.fcmp_unordered("!=", args[0], ir.Constant(args[0].type, None))
+        bits = ir.IntType(vector.lanes)
+        return builder.icmp_unsigned("!=", builder.bitcast(lanes, bits), bits(0))
+
+    return types.boolean(vector), emit
+
+
+@_primitive
+def _power_of_two(typing: Any, exponent: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        biased = builder.add(builder.fptosi(args[0], _INT), _INT(127))
+        return builder.bitcast(builder.shl(biased, _INT(23)), _FLOAT)
+
+    return types.float32(types.float32), emit
+
+
+@inlined
+def exp(x: float) -> float:
+    """eˣ for x below 88, to about 3e-7. Unlike a call to the C library, it lets a loop be vectorised."""
+    x = f32(-60) if x < f32(-60) else x
+    twos = np.floor(x * f32(1.44269504) + f32(0.5))
+    r = x - twos * f32(0.69314718)
+    tail = f32(1 / 6) + r * (f32(1 / 24) + r * (f32(1 / 120) + r * f32(1 / 720)))
+    return (f32(1) + r * (f32(1) + r * (f32(0.5) + r * tail))) * _power_of_two(twos)
+
+
+@inlined
+def opacity(depth: float) -> float:
+    """1 − exp(−depth), exact for small depths too."""
+    series = depth * (f32(1) - depth * (f32(0.5) - depth * f32(1 / 6)))
+    direct = f32(1) - exp(-depth)
+    return series if depth < f32(0.03) else direct

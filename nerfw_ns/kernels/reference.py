@@ -1,0 +1,134 @@
+"""Every kernel in plain torch, for any device. Faster backends subclass this one and are tested against it."""
+
+from functools import cache
+from itertools import product
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+
+from nerfw_ns.kernels.course import Course, Samples, place
+from nerfw_ns.kernels.layout import HASH_PRIMES, GridLayout
+
+MAX_LOG_DENSITY = 11.0
+PROPOSAL_BLUR = 0.25
+"""The share of a proposal bin's weight that each neighbour also gets."""
+PROPOSAL_FLOOR = 0.02
+"""Weight spread evenly along every ray, so that geometry can appear where none is proposed."""
+
+
+class Proposal(NamedTuple):
+    """A coarse picture of where the surfaces are."""
+
+    log_density: Float[Tensor, "z y x"]
+    """A cube of values, the outermost on the faces of [0, 1]³."""
+    bins: int
+    """Equal steps along each ray's course at which it is read."""
+    extent: float
+    """As in `to_grid`."""
+
+
+class DensityNetwork(NamedTuple):
+    """h = relu(x · hidden_weight + hidden_bias), and log σ = h · density_weight + density_bias."""
+
+    hidden_weight: Float[Tensor, "encoding hidden"]
+    hidden_bias: Float[Tensor, " hidden"]
+    density_weight: Float[Tensor, " hidden"]
+    density_bias: Float[Tensor, " 1"]
+
+    def evaluate(self, encoded: Float[Tensor, "*batch encoding"]) -> tuple[Tensor, Tensor]:
+        """h [*batch, hidden] and log σ [*batch]; the latter is float32 under autocast too."""
+        hidden = F.linear(encoded, self.hidden_weight.T, self.hidden_bias).relu()
+        return hidden, F.linear(hidden, self.density_weight[None])[..., 0].float() + self.density_bias
+
+
+class TorchBackend:
+    name = "torch"
+
+    def encode(
+        self, positions: Float[Tensor, "point 3"], table: Float[Tensor, " parameter"], layout: GridLayout
+    ) -> Float[Tensor, "point level feature"]:
+        """Trilinear hash grid lookup, differentiable in the table and the positions. The result has any strides."""
+        entries = table.view(-1, layout.features)
+        corners = _corners(positions.device)
+        levels = []
+        for scale, offset, count, res, hashed in zip(
+            layout.scales, layout.offsets, layout.entries, layout.resolutions, layout.hashed, strict=False
+        ):
+            scaled = positions * scale + 0.5
+            cell = scaled.floor()
+            within = (scaled - cell)[:, None]
+            wx, wy, wz = torch.where(corners.bool(), within, 1 - within).unbind(-1)
+            x, y, z = (cell.long()[:, None] + corners).unbind(-1)
+            index = x ^ (y * HASH_PRIMES[1]) ^ (z * HASH_PRIMES[2]) if hashed else x + y * res + z * res**2
+            index = (index & 0xFFFFFFFF) % count + offset
+            values = entries.index_select(0, index.flatten()).view(-1, 8, layout.features)
+            levels.append((values * (wx * wy * wz)[..., None]).sum(1))
+        return torch.stack(levels, 1)
+
+    def composite(
+        self, static: Float[Tensor, "ray sample"], transient: Float[Tensor, "ray sample"] | None = None
+    ) -> tuple[Float[Tensor, "ray sample"], Float[Tensor, "ray sample"] | None]:
+        """Weights of the static and the transient colours, from each interval's optical depths σδ and σ'δ.
+
+        They share the transmittance T_k = exp(−Σ_{j<k} (σ_j + σ'_j) δ_j), and each takes its own opacity:
+        w_k = T_k (1 − exp(−σ_k δ_k)) and w'_k = T_k (1 − exp(−σ'_k δ_k)).
+        """
+        total = static if transient is None else static + transient
+        transmittance = torch.exp(-F.pad(total[:, :-1].cumsum(-1), (1, 0)))
+        static_weights = transmittance * -torch.expm1(-static)
+        return static_weights, None if transient is None else transmittance * -torch.expm1(-transient)
+
+    @torch.no_grad()
+    def sample(self, course: Course, proposal: Proposal, jitter: Float[Tensor, " ray"], count: int) -> Samples:
+        """Read the proposal along each ray and cut `count` intervals that hold equal shares of its weight."""
+        weights, _ = self.composite(self.proposal_depths(course, proposal, jitter))
+        padded = F.pad(weights, (1, 1))
+        weights = weights + PROPOSAL_BLUR * (padded[:, :-2] + padded[:, 2:]) + PROPOSAL_FLOOR / proposal.bins
+        cumulative = F.pad(weights.cumsum(-1), (1, 0))
+        quantiles = (torch.arange(count + 1, device=jitter.device) + jitter[:, None]) / (count + 1) * cumulative[:, -1:]
+        index = (torch.searchsorted(cumulative, quantiles, right=True) - 1).clamp(0, proposal.bins - 1)
+        within = ((quantiles - cumulative.gather(1, index)) / weights.gather(1, index)).clamp(0, 1)
+        return place(course, (index + within) / proposal.bins, 0.5, proposal.extent)
+
+    def proposal_depths(self, course: Course, proposal: Proposal, jitter: Float[Tensor, " ray"]) -> Tensor:
+        """Optical depth [ray, bin] of each proposal bin, read the fraction `jitter` of the way through it."""
+        edges = torch.linspace(0, 1, proposal.bins + 1, device=jitter.device).expand(len(jitter), -1)
+        bins = place(course, edges, jitter[:, None], proposal.extent)
+        log_density = F.grid_sample(
+            proposal.log_density[None, None],
+            bins.positions[None, None] * 2 - 1,
+            padding_mode="border",
+            align_corners=True,
+        )[0, 0, 0]
+        return log_density.clamp(max=MAX_LOG_DENSITY).exp() * bins.lengths
+
+    def proposal_loss(
+        self,
+        course: Course,
+        proposal: Proposal,
+        jitter: Float[Tensor, " ray"],
+        edges: Float[Tensor, "ray sample+1"],
+        weights: Float[Tensor, "ray sample"],
+    ) -> Float[Tensor, ""]:
+        """Cross-entropy, under the proposal, of the bin in which the field ends each ray. Trains the proposal only."""
+        depths = self.proposal_depths(course, proposal, jitter)
+        index = ((edges[:, 1:] + edges[:, :-1]) * (proposal.bins / 2)).long().clamp(0, proposal.bins - 1)
+        ending = torch.zeros_like(depths).scatter_add_(1, index, weights.detach())
+        passing = (1 - ending.cumsum(-1)).clamp(min=0)
+        return (passing * depths - ending * torch.log(1e-9 - torch.expm1(-depths))).sum(-1).mean()
+
+    def integrate(
+        self, encoded: Float[Tensor, "point level feature"], lengths: Float[Tensor, "ray sample"], net: DensityNetwork
+    ) -> tuple[Float[Tensor, "ray sample"], Float[Tensor, "ray hidden"]]:
+        """Run the density network on ray-major points. Returns the weights w and the composited features Σ w h."""
+        hidden, log_density = net.evaluate(encoded.reshape(*lengths.shape, -1))
+        weights, _ = self.composite(log_density.clamp(max=MAX_LOG_DENSITY).exp() * lengths)
+        return weights, torch.bmm(weights[:, None], hidden)[:, 0].float()
+
+
+@cache
+def _corners(device: torch.device) -> Tensor:
+    return torch.tensor(list(product((0, 1), repeat=3)), device=device)

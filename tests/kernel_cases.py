@@ -1,0 +1,81 @@
+"""Comparisons of a backend with the torch reference, shared by every backend's tests."""
+
+import torch
+import torch.nn.functional as F
+
+from nerfw_ns.kernels.course import Course
+from nerfw_ns.kernels.layout import GridLayout
+from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend
+
+REFERENCE = TorchBackend()
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    """Within `tolerance` of the largest expected value, which must not be zero."""
+    scale = expected.abs().max().item()
+    assert scale > 0
+    torch.testing.assert_close(actual.float(), expected, rtol=0, atol=tolerance * scale)
+
+
+def assert_twins(backend, function, inputs, tolerance=1e-4):
+    """`function(backend, *inputs)` gives the reference's values, and its gradients for every input."""
+    results = []
+    for candidate in (backend, REFERENCE):
+        leaves = [value.clone().requires_grad_() for value in inputs]
+        outputs = function(candidate, *leaves)
+        outputs = [outputs] if torch.is_tensor(outputs) else [value for value in outputs if value is not None]
+        generator = torch.Generator().manual_seed(1)
+        total = sum((value * torch.randn(value.shape, generator=generator).to(value.device)).sum() for value in outputs)
+        results.append([*(value.detach() for value in outputs), *torch.autograd.grad(total, leaves)])
+    for actual, expected in zip(*results, strict=True):
+        assert_close(actual, expected, tolerance)
+
+
+def random_course(rays, device="cpu"):
+    origins = torch.randn(rays, 3) * 1.5
+    directions = F.normalize(torch.randn(rays, 3) * 0.7 - origins, dim=-1)
+    course = Course.plan(origins, directions, torch.rand(rays) * 0.3, torch.full((rays,), 100.0))
+    return Course(*(value.to(device) for value in course))
+
+
+def check_encode(backend, features, device="cpu"):
+    torch.manual_seed(0)
+    layout = GridLayout.build(levels=5, features=features, base_resolution=5, growth=1.9, log2_entries=11)
+    assert set(layout.hashed) == {False, True}
+    # The cube's faces and points outside it make indices wrap.
+    positions = torch.cat([torch.rand(300, 3), torch.eye(3), torch.ones(1, 3), torch.rand(33, 3) * 1.6 - 0.3])
+    inputs = [positions.to(device), torch.randn(layout.num_parameters).to(device)]
+    assert_twins(backend, lambda b, x, table: b.encode(x, table, layout), inputs)
+
+
+def check_integrate(backend, density_bias, device="cpu"):
+    torch.manual_seed(0)
+    lengths = (torch.rand(37, 11) * 0.1).to(device)
+    shapes = [(37 * 11, 8, 4), (32, 64), (64,), (64,)]
+    inputs = [torch.randn(shape) * scale for shape, scale in zip(shapes, (1, 0.2, 0.2, 0.3), strict=True)]
+    inputs = [value.to(device) for value in (*inputs, torch.tensor([density_bias]))]
+    # A fused kernel may drop samples of negligible weight, which shows in the bias's gradient: a sum that cancels.
+    assert_twins(backend, lambda b, x, *net: b.integrate(x, lengths, DensityNetwork(*net)), inputs, 1e-3)
+
+
+def check_sample(backend, extent, device="cpu"):
+    torch.manual_seed(0)
+    course, jitter = random_course(67, device), torch.rand(67).to(device)
+    proposal = Proposal((torch.randn(9, 9, 9) * 3).to(device), 44, extent)
+    actual, expected = (b.sample(course, proposal, jitter, 13) for b in (backend, REFERENCE))
+    assert_close(actual.edges, expected.edges)
+    assert_close(actual.positions, expected.positions, 3e-4)
+    assert_close(actual.lengths, expected.lengths, 3e-4)
+    torch.testing.assert_close(actual.distances, expected.distances, rtol=3e-3, atol=1e-3)
+
+
+def check_proposal_loss(backend, device="cpu"):
+    torch.manual_seed(0)
+    course, jitter = random_course(67, device), torch.rand(67).to(device)
+    edges = torch.rand(67, 14).sort().values.to(device)
+    weights = torch.randn(67, 14).softmax(-1)[:, :13].to(device)
+
+    def loss(b, grid):
+        return b.proposal_loss(course, Proposal(grid, 44, 2.0), jitter, edges, weights)
+
+    assert_twins(backend, loss, [(torch.randn(9, 9, 9) * 2).to(device)], 3e-4)
