@@ -4,15 +4,27 @@ Scene space has z up, the landmark centred, and most of it inside [-1, 1]³.
 Pixel coordinates are continuous, with (0.5, 0.5) the centre of the top left pixel.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from jaxtyping import Float, Int64
-from torch import Tensor
+if TYPE_CHECKING:  # `nerfw check` starts seconds sooner without torch.
+    from jaxtyping import Float, Int64
+    from torch import Tensor
 
 RECORDS_KEY = "nerfw"
 """Where `DataparserOutputs.metadata` holds the `SplitRecords`."""
+
+
+@dataclass(frozen=True)
+class Perturbation:
+    """The paper's damage to one synthetic image."""
+
+    seed: int
+    color: bool
+    occluder: bool
 
 
 @dataclass(frozen=True)
@@ -27,6 +39,11 @@ class Photo:
     height: int
     mask_path: Path | None = None
     """Black marks pixels to ignore."""
+    orientation: int = 1
+    """The EXIF orientation to apply to the stored pixels. 1 leaves them, as COLMAP does."""
+    background: tuple[int, int, int] | None = None
+    """The colour to blend transparent pixels on. Without one they are ignored."""
+    perturbation: Perturbation | None = None
 
 
 @dataclass(frozen=True)
@@ -56,3 +73,7 @@ class SplitRecords:
     protocol: Literal["right-half", "whole"] = "right-half"
     """`right-half` fits a held-out photo's look on its left half; `whole` scores it in training photo 0's look."""
     warnings: tuple[str, ...] = ()
+
+    def __deepcopy__(self, memo: dict[int, object]) -> SplitRecords:
+        """The host deep-copies metadata for every dataset. Nothing here ever changes, so they can share it."""
+        return self

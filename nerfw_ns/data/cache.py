@@ -1,0 +1,170 @@
+"""Decoded photos in one memory-mapped file, so that their number costs disk space and not private memory.
+
+An entry is named `<recipe>-<state>`: the first hash says which photos at what size, the second what their files were
+like. Its `.rgba` file counts only once the `.json` beside it exists. One lock to a recipe covers building and opening.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import appdirs
+import numpy as np
+from filelock import FileLock, Timeout
+from jaxtyping import Int64, UInt8
+from rich.console import Console
+from rich.progress import track
+
+from nerfw_ns.dataparsers.photos import load_photo
+from nerfw_ns.dataparsers.records import Photo
+from nerfw_ns.errors import InputError
+
+BYTES_PER_PIXEL = 4
+
+_FORMAT_VERSION = 1
+"""Raise it whenever `load_photo` gives other pixels for the same file."""
+_MAX_THREADS = 8
+
+
+@dataclass(frozen=True)
+class PhotoCache:
+    photos: Sequence[Photo]
+    pixels: UInt8[np.ndarray, "pixel 4"]
+    """All photos, row by row, as `load_photo` gives them."""
+    offsets: Int64[np.ndarray, " photo_plus_one"]
+    """Photo i is `pixels[offsets[i] : offsets[i + 1]]`."""
+    unreadable: dict[int, str]
+    """A message for each photo that could not be decoded. None of its pixels count."""
+
+    def image(self, index: int) -> UInt8[np.ndarray, "h w 4"]:
+        index = range(len(self.photos))[index]
+        photo = self.photos[index]
+        return self.pixels[self.offsets[index] : self.offsets[index + 1]].reshape(photo.height, photo.width, 4)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("NERFW_CACHE_DIR") or appdirs.user_cache_dir("nerfw-ns")).expanduser() / "photos"
+
+
+def open_photo_cache(photos: Sequence[Photo]) -> PhotoCache:
+    """Map the photos' pixels, decoding them first unless an earlier run has."""
+    photos = list(photos)
+    offsets = np.cumsum([0, *(photo.width * photo.height for photo in photos)], dtype=np.int64)
+    total = int(offsets[-1])
+    if total == 0:
+        return PhotoCache(photos, np.zeros((0, 4), np.uint8), offsets, {})
+    folder = cache_folder()
+    recipe = _digest([_FORMAT_VERSION, photos])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with _locked(folder / f"{recipe}.lock"):
+            state = _digest([(_file_state(photo.path), _file_state(photo.mask_path)) for photo in photos])
+            path = folder / f"{recipe}-{state}.rgba"
+            unreadable = _read_marker(path, total)
+            if unreadable is None:
+                for outdated in folder.glob(f"{recipe}-*"):
+                    with suppress(OSError):  # Windows keeps a file that another run has mapped.
+                        outdated.unlink()
+                unreadable = _build(path, photos, offsets)
+            return PhotoCache(photos, _map(path, total), offsets, unreadable)
+    except OSError as error:
+        raise _cannot_write(folder, error.strerror or str(error)) from error
+
+
+def decoding_threads() -> int:
+    """Pillow decodes and resizes without the interpreter's lock, so threads run in parallel."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MAX_THREADS)
+
+
+def _cannot_write(folder: Path, reason: str) -> InputError:
+    return InputError(
+        f"Cannot write the photo cache in {folder}: {reason}. Free some space, set NERFW_CACHE_DIR to another folder, "
+        "or raise --downscale-factor."
+    )
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:20]
+
+
+def _file_state(path: Path | None) -> tuple[object, ...] | None:
+    """The change time gives away an edit that kept both size and modification time."""
+    if path is None:
+        return None
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    lock = FileLock(path)
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        Console(stderr=True).print("Waiting for another process that is decoding the same photos.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _read_marker(path: Path, total: int) -> dict[int, str] | None:
+    """The unreadable photos of a complete entry, or None if it must be built."""
+    try:
+        marker = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
+        unreadable = {int(index): str(message) for index, message in marker["unreadable"].items()}
+        return unreadable if path.stat().st_size == total * BYTES_PER_PIXEL else None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None
+
+
+def _build(path: Path, photos: Sequence[Photo], offsets: Int64[np.ndarray, " photo_plus_one"]) -> dict[int, str]:
+    """Writes go through a file and not a map: a full disk is then an error, where a map would kill the process."""
+    size, free = int(offsets[-1]) * BYTES_PER_PIXEL, shutil.disk_usage(path.parent).free
+    if size > free:
+        raise _cannot_write(path.parent, f"it needs {size / 1e6:,.0f} MB, and {free / 1e6:,.0f} MB are free")
+
+    def store(index: int) -> str | None:
+        try:
+            pixels = load_photo(photos[index])
+        except InputError as error:
+            return str(error)
+        with path.open("r+b") as file:
+            file.seek(int(offsets[index]) * BYTES_PER_PIXEL)
+            file.write(pixels.tobytes())
+        return None
+
+    pool = ThreadPoolExecutor(decoding_threads())
+    try:
+        with path.open("wb") as file:
+            file.truncate(size)
+            results = pool.map(store, range(len(photos)))
+            messages = list(track(results, f"Decoding {len(photos)} photos", len(photos), console=Console(stderr=True)))
+            os.fsync(file.fileno())
+        unreadable = {index: message for index, message in enumerate(messages) if message is not None}
+        path.with_suffix(".json").write_text(json.dumps({"unreadable": unreadable}), encoding="utf-8")
+    except BaseException:
+        pool.shutdown(cancel_futures=True)
+        path.unlink(missing_ok=True)
+        raise
+    pool.shutdown()
+    return unreadable
+
+
+def _map(path: Path, total: int) -> UInt8[np.ndarray, "pixel 4"]:
+    """torch wants a writable array. Copy-on-write gives one that shares its pages and cannot harm the file."""
+    try:
+        return np.memmap(path, np.uint8, "c", shape=(total, 4))
+    except OSError:  # Linux refuses a copy-on-write map that is larger than memory.
+        return np.memmap(path, np.uint8, "r+", shape=(total, 4))

@@ -1,0 +1,110 @@
+"""Choosing scene space: what is up, where the centre is, and how large the landmark is.
+
+Medians and reweighting are used throughout, so that a wild pose or point moves nothing.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+
+Vector = Float[np.ndarray, " 3"]
+Poses = Float[np.ndarray, "photo 3 4"]
+
+_FEWEST_POINTS = 8
+_ROLL_VARIANCE = 2e-3
+"""Level cameras still differ by this much (2.5°), so a smaller spread of x axes says nothing about up."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """scene = scale · rotation · (input − centre)"""
+
+    rotation: Float[np.ndarray, "3 3"]
+    centre: Vector
+    scale: float
+
+    def points(self, points: Float[np.ndarray, "point 3"]) -> Float[np.ndarray, "point 3"]:
+        return self.scale * (points - self.centre) @ self.rotation.T
+
+    def poses(self, poses: Poses) -> Poses:
+        return np.concatenate([self.rotation @ poses[:, :, :3], self.points(poses[:, :, 3])[:, :, None]], axis=2)
+
+    @property
+    def transform(self) -> Float[np.ndarray, "3 4"]:
+        """The rigid part, which the host applies before the scale."""
+        return np.column_stack([self.rotation, -self.rotation @ self.centre])
+
+
+def choose_frame(poses: Poses, points: Float[np.ndarray, "point 3"]) -> Frame:
+    """Put the points' median at the origin, 95% of them within distance 1, and up along z."""
+    radius = 0.0
+    if len(points) >= _FEWEST_POINTS:
+        centre = np.median(points, axis=0)
+        radius = float(np.percentile(np.linalg.norm(points - centre, axis=1), 95, method="lower"))
+    if radius == 0:
+        centre, radius = _subject(poses)
+    up = _up(poses)
+    return Frame(_level_rotation(up, np.median(poses[:, :, 0], axis=0)), centre, 1 / radius)
+
+
+def _up(poses: Poses) -> Vector:
+    """The direction most perpendicular to the cameras' x axes: people tilt a camera, but rarely roll it.
+
+    The cameras' mean up is split along the principal directions of their x axes, and each part is kept only if the
+    axes spread no more along it than roll explains. If all cameras face one way, the mean up therefore stays.
+    """
+    rights = poses[:, :, 0]
+    guess = poses[:, :, 1].mean(axis=0)
+    if np.linalg.norm(guess) < 0.2:  # Seen from above, as by a drone.
+        guess = guess + poses[:, :, 2].mean(axis=0)
+    up = guess = _unit(guess, fallback=poses[0, :, 1])
+    for tolerance in (0.5, 0.3, 0.2, 0.1, 0.1, 0.05, 0.05, 0.05):
+        weights = 1 / (1 + (rights @ up / tolerance) ** 2) ** 2
+        guess = _unit(weights @ poses[:, :, 1], fallback=guess) if _agree(weights, poses) else guess
+        spreads, directions = np.linalg.eigh((rights.T * weights) @ rights / weights.sum())
+        kept = 1 / (1 + ((spreads - spreads[0]) / (_ROLL_VARIANCE + 2 * spreads[0])) ** 2)
+        up = _unit(directions @ (kept * (guess @ directions)), fallback=guess)
+    return up
+
+
+def _agree(weights: Float[np.ndarray, " photo"], poses: Poses) -> bool:
+    """Whether the cameras' own up axes have a clear mean."""
+    return bool(np.linalg.norm(weights @ poses[:, :, 1]) > 0.2 * weights.sum())
+
+
+def _level_rotation(up: Vector, right: Vector) -> Float[np.ndarray, "3 3"]:
+    """Takes `up` to z and `right` as near to x as it can, so that a facade lies along the grid."""
+    any_level = np.cross(up, np.eye(3)[np.argmin(np.abs(up))])
+    x = _unit(right - (right @ up) * up, fallback=any_level / np.linalg.norm(any_level))
+    return np.stack([x, np.cross(up, x), up])
+
+
+def _subject(poses: Poses) -> tuple[Vector, float]:
+    """Without points: the place nearest to all lines of sight, and half the cameras' distance from it."""
+    positions, forwards = poses[:, :, 3], -poses[:, :, 2]
+    middle = np.median(positions, axis=0)
+    offsets = np.linalg.norm(positions - middle, axis=1)
+    spread = float(np.percentile(offsets, 50, method="lower")) or 1.0
+    near = offsets <= 20 * spread
+    if near.any():
+        positions, forwards = positions[near], forwards[near]
+
+    across = np.eye(3) - forwards[:, :, None] * forwards[:, None, :]
+    # Parallel lines meet nowhere; a faint pull towards a place in front of the cameras settles that direction.
+    centre = ahead = middle + 4 * spread * forwards.mean(axis=0)
+    weights = np.ones(len(positions))
+    for _ in range(20):
+        weighted = across * (weights / weights.sum())[:, None, None]
+        pull = np.einsum("nij,nj->i", weighted, positions) + 1e-4 * ahead
+        centre = np.linalg.solve(weighted.sum(axis=0) + 1e-4 * np.eye(3), pull)
+        misses = np.linalg.norm(np.einsum("nij,nj->ni", across, centre - positions), axis=1)
+        weights = 1 / (1 + (misses / (2 * np.median(misses) + 1e-3 * spread)) ** 2)
+    if np.median(np.sum((centre - positions) * forwards, axis=1)) < 0.1 * spread:  # They look outward, as in a room.
+        return ahead, 4 * spread
+    return centre, float(np.median(np.linalg.norm(positions - centre, axis=1))) / 2
+
+
+def _unit(vector: Vector, fallback: Vector) -> Vector:
+    length = np.linalg.norm(vector)
+    return vector / length if length > 1e-6 else fallback

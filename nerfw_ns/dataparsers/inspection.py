@@ -1,0 +1,144 @@
+"""Comparing each posed photo with its file and with the sparse points, to find what is wrong with it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from nerfw_ns.dataparsers.layouts import Layout
+from nerfw_ns.dataparsers.names import NameIndex, locate, photo_files, without_suffix
+from nerfw_ns.dataparsers.photos import Header, UnreadablePhotoError, load_photo, read_header, same_shape
+from nerfw_ns.dataparsers.reconstruction import Reconstruction, View
+from nerfw_ns.dataparsers.records import Photo
+
+Kind = Literal["missing", "unreadable", "wrong_shape", "tiny", "badly_posed"]
+
+_REPROJECTION_TOLERANCE = 0.01
+"""Of the photo's longer side."""
+_FAR = 50
+"""Times the median camera's distance from the middle of the cameras and their subject."""
+_FEWEST_OBSERVATIONS = 10
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: Kind
+    name: str
+    detail: str
+    unusable: bool = True
+    """False for a photo that is only suspect."""
+
+
+@dataclass(frozen=True)
+class PhotoFile:
+    """A view's file, known to open and to fit its camera."""
+
+    path: Path
+    header: Header
+    orientation: int
+    """What turns the stored pixels into those that were posed."""
+    mask_path: Path | None
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.header.size(self.orientation)
+
+
+def inspect_files(layout: Layout, views: Sequence[View]) -> tuple[dict[str, PhotoFile], list[Problem]]:
+    """Find the views' files and read their headers."""
+    everyone = [view.name for view in layout.reconstruction.views]
+    paths = dict(zip(everyone, locate(everyone, layout.images), strict=True))
+    masks = _mask_paths(everyone, layout.masks)
+    files, problems, sizes = {}, [], {}
+    for view in views:
+        path, mask = paths[view.name], view.mask_path or masks.get(view.name)
+        if path is None:
+            problems.append(Problem("missing", view.name, f"no file {layout.images / view.name}"))
+            continue
+        try:
+            header = read_header(path)
+            if mask is not None:
+                read_header(mask)
+            sizes[view.name] = header.size()
+            if not view.is_sound:
+                problems.append(Problem("badly_posed", view.name, "its pose or camera holds impossible numbers"))
+            elif orientation := _posed_orientation(view, path, header, layout.reconstruction):
+                files[view.name] = PhotoFile(path, header, orientation, mask)
+            else:
+                shapes = f"{header.width}x{header.height}, but posed as {view.lens.width}x{view.lens.height}"
+                problems.append(Problem("wrong_shape", view.name, shapes))
+        except UnreadablePhotoError as error:
+            detail = error.reason if error.path == path else f"its mask {error.path}: {error.reason}"
+            problems.append(Problem("unreadable", view.name, detail))
+    least = np.clip(np.median([min(size) for size in sizes.values()] or [0]) / 3, 16, 100)
+    problems += [
+        Problem("tiny", name, f"{width}x{height}", unusable=False)
+        for name, (width, height) in sizes.items()
+        if min(width, height) < least
+    ]
+    return files, problems
+
+
+def inspect_poses(
+    views: Sequence[View], points: Float[np.ndarray, "point 3"]
+) -> tuple[dict[str, Bool[np.ndarray, " seen"]], list[Problem]]:
+    """For each view, which of its observations agree with its pose; and the views whose pose is suspect."""
+    if not views:
+        return {}, []
+    positions = np.array([view.pose[:, 3] for view in views])
+    middle = np.median(points if len(points) >= _FEWEST_OBSERVATIONS else positions, axis=0)
+    distances = np.linalg.norm(positions - middle, axis=1)
+    usual_distance = np.median(distances)
+    usual_count = np.median([len(view.keypoints) for view in views])
+
+    agreeing, problems = {}, []
+    for view, distance in zip(views, distances, strict=True):
+        with np.errstate(all="ignore"):
+            errors = np.hypot(*(view.project(points[view.point_indices]) - view.keypoints).T)
+            agrees = errors < max(_REPROJECTION_TOLERANCE * max(view.lens.width, view.lens.height), 2)
+        agreeing[view.name] = agrees
+        if 2 * agrees.sum() < len(agrees):
+            detail = f"{len(agrees) - agrees.sum()} of its {len(agrees)} points do not land where it saw them"
+        elif distance > _FAR * usual_distance > 0:
+            detail = f"{distance / usual_distance:,.0f} times as far away as most cameras"
+        elif len(agrees) < _FEWEST_OBSERVATIONS < usual_count / 5:
+            detail = f"it sees only {len(agrees)} of the sparse points"
+        elif view.lens.folds_over and not view.lens.fisheye:
+            detail = "its distortion is too strong to undo in the corners"
+        else:
+            continue
+        problems.append(Problem("badly_posed", view.name, detail, unusable=False))
+    return agreeing, problems
+
+
+def _mask_paths(names: Sequence[str], folder: Path | None) -> dict[str, Path]:
+    """`a.jpg` has the mask `a.jpg.png` or `a.png`, or the same with `_mask` after `a`."""
+    if folder is None:
+        return {}
+    masks = photo_files(folder)
+    index = NameIndex(masks)
+    found = {name: index.find(name) or index.find(without_suffix(name) + "_mask") for name in names}
+    return {name: folder / masks[matches[0]] for name, matches in found.items() if matches}
+
+
+def _posed_orientation(view: View, path: Path, header: Header, reconstruction: Reconstruction) -> int | None:
+    """COLMAP poses the stored pixels, but other tools pose the upright photo. None if neither fits the camera.
+
+    The shape usually tells which it was. For a half turn or a square photo, the colours of the sparse points do.
+    """
+    posed = (view.lens.width, view.lens.height)
+    fitting = [turn for turn in sorted({1, header.orientation}) if same_shape(header.size(turn), posed)]
+    if len(fitting) < 2 or len(view.keypoints) < _FEWEST_OBSERVATIONS:
+        return fitting[0] if fitting else None
+    side = 128
+    columns, rows = np.nan_to_num(view.keypoints / posed * side).clip(0, side - 1).astype(int).T
+    expected = reconstruction.colors[view.point_indices].astype(float)
+    likeness = []
+    for turn in fitting:
+        seen = load_photo(Photo(view.name, path, side, side, orientation=turn))[rows, columns, :3].astype(float)
+        first, second = seen - seen.mean(axis=0), expected - expected.mean(axis=0)
+        likeness.append(np.sum(first * second) / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-9))
+    return fitting[1] if likeness[1] > likeness[0] + 0.15 else fitting[0]

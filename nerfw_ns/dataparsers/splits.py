@@ -1,0 +1,228 @@
+"""Split files: which photos train and which are held out.
+
+A table is understood by its content, so its separator, column order and titles do not matter.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nerfw_ns.dataparsers.limits import MAX_SPLIT_BYTES
+from nerfw_ns.dataparsers.names import children, without_suffix
+from nerfw_ns.dataparsers.text import read_text
+from nerfw_ns.errors import InputError
+from nerfw_ns.files import staged_file
+
+LIST_FILES = {"train_list.txt": "train", "val_list.txt": "val", "test_list.txt": "test"}
+LABELS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing", "eval"), "test"),
+}
+_NAME_TITLES = ("filename", "filenames", "imagename", "filepath", "file", "image", "photo", "name", "path")
+_SPLIT_TITLES = ("split", "set", "subset", "partition")
+_NO_ID = frozenset({"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "\\n"})
+_SEPARATORS = "\t,;| "
+
+Row = tuple[int, list[str]]
+"""A line number and that line's cells."""
+
+
+class NotASplitError(InputError):
+    """The file has no row that says train or test."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """Photo names, in the file's order."""
+
+    train: list[str]
+    test: list[str]
+    val: list[str] = field(default_factory=list)
+    source: Path | None = None
+    rest: str | None = None
+    """The part that takes all photos not named, if only the other part was listed."""
+
+
+def read_split(path: Path) -> Split:
+    """Read a table with a name and a split column, or one of `LIST_FILES` with its companions.
+
+    Rows whose `id` is empty are dropped, as in published results. The ids themselves are wrong, and unused.
+    """
+    if path.name.lower() in LIST_FILES:
+        return _read_lists(path)
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise InputError(f"{path} is a spreadsheet. Save it as tab- or comma-separated text.")
+    text = read_text(path, MAX_SPLIT_BYTES)
+    rows = _table(text, path)
+    first = next(index for index, (_, cells) in enumerate(rows) if _is_entry(cells))
+    header_at = next((index for index in range(len(rows)) if _is_header(rows[index][1])), None)
+    if header_at is not None and header_at > first and any(_has_photo(cells) for _, cells in rows[:header_at]):
+        header, body = rows[header_at][1], rows  # Sorted along with the rows.
+    elif header_at is not None:
+        header, body = rows[header_at][1], rows[header_at + 1 :]
+    else:
+        header, body = [], rows[first:]
+    titles = [_title(cell) for cell in header]
+    name_column, split_column, id_column = _columns(titles, body, path)
+
+    if body and not text.endswith("\n") and len(body[-1][1]) < len(body[max(len(body) - 2, 0)][1]):
+        last = body[-1][1]
+        if _has_photo(last) or any(cell.lower() in LABELS for cell in last) or last[0][:1].isdigit():
+            raise InputError(f"{path} stops in the middle of line {body[-1][0]}. Copy it again, or complete the line.")
+
+    parts: dict[str, list[str]] = {"train": [], "test": [], "val": []}
+    for number, cells in body:
+        name, label = _cell(cells, name_column), _cell(cells, split_column)
+        if cells == header or not (label.lower() in LABELS or _has_photo(cells) or (name and label)):
+            continue
+        if id_column is not None and _cell(cells, id_column).lower() in _NO_ID:
+            continue
+        if label.lower() not in LABELS:
+            raise InputError(f"{path}, line {number}: the split of {name} is {label!r}. Write train, test or val.")
+        if not name:
+            raise InputError(f"{path}, line {number} has no photo name. Complete the line or remove it.")
+        parts[LABELS[label.lower()]].append(name)
+    return Split(parts["train"], parts["test"], parts["val"], source=path)
+
+
+def write_split(path: Path, train_names: Sequence[str], test_names: Sequence[str]) -> None:
+    """Write a .tsv in the official files' form, which `read_split` reads back."""
+    rows = [(name, "train") for name in train_names] + [(name, "test") for name in test_names]
+    with staged_file(path) as draft, draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+        writer = csv.writer(file, delimiter="\t", lineterminator="\n")
+        writer.writerow(["filename", "id", "split", "dataset"])
+        writer.writerows([name, index, label, "scene"] for index, (name, label) in enumerate(rows))
+
+
+def generate_split(names: Sequence[str], unfit: frozenset[str] = frozenset()) -> Split:
+    """Hold out one photo in twenty, from 2 to 12 of them, evenly spread by name and none of them `unfit`."""
+    fit = sorted(set(names) - unfit)
+    count = min(max(len(fit) // 20, 2), 12, len(fit) // 2)
+    test = [fit[(2 * index + 1) * len(fit) // (2 * count)] for index in range(count)]
+    return Split([name for name in names if name not in test], test)
+
+
+def _table(text: str, path: Path) -> list[Row]:
+    """The rows, cut at the separator that turns most of them into entries."""
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), start=1) if line.strip()]
+    sample = lines[:100] + lines[100::97]
+    separator = max(_SEPARATORS, key=lambda mark: sum(_is_entry(_cells(line, mark)) for _, line in sample))
+    rows = [(number, _cells(line, separator)) for number, line in lines]
+    # A leading # makes a comment, unless it is the header's or starts a photo's name.
+    rows = [
+        (number, cells)
+        for number, cells in rows
+        if any(cells) and (not cells[0].startswith("#") or _is_header(cells) or _is_tagged_name(cells[0]))
+    ]
+    if not any(_is_entry(cells) for _, cells in rows):
+        raise NotASplitError(
+            f"{path} has no row that names a photo and says train or test. A split file needs the columns `filename` "
+            "and `split`. Restore it, or remove it to have a split made."
+        )
+    return rows
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        line = line.replace("\t", " ").strip()
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        cells = line.split(separator)
+    cells = [_unquoted(cell) for cell in cells]
+    if separator == " " and _has_photo(cells[1:]) and not _has_photo(cells[:1]) and '"' not in line:
+        cells = _rejoined(cells)
+    return cells
+
+
+def _rejoined(words: list[str]) -> list[str]:
+    """Put a name that has spaces together again, in a table that spaces separate."""
+    end = next(index for index, word in enumerate(words) if _has_photo([word])) + 1
+    start = max((index + 1 for index, word in enumerate(words[:end]) if word.lower() in LABELS), default=0)
+    if any(word.lower() in LABELS for word in words[end:]):
+        start = 1 if words[0].replace(".", "").isdigit() else 0
+    return [*words[:start], " ".join(words[start:end]), *words[end:]]
+
+
+def _unquoted(cell: str) -> str:
+    cell = cell.strip().strip("\u200b")
+    if len(cell) > 1 and cell[0] + cell[-1] in ('""', "''", "“”"):
+        return cell[1:-1].strip()
+    return cell
+
+
+def _cell(cells: list[str], column: int) -> str:
+    return cells[column] if column < len(cells) else ""
+
+
+def _title(cell: str) -> str:
+    return re.sub(r"[^a-z]", "", cell.lower())
+
+
+def _has_photo(cells: Sequence[str]) -> bool:
+    return any(without_suffix(cell) != cell for cell in cells)
+
+
+def _is_tagged_name(cell: str) -> bool:
+    return _has_photo([cell]) and not cell[1:2].isspace()
+
+
+def _is_entry(cells: list[str]) -> bool:
+    return sum(map(bool, cells)) > 1 and any(cell.lower() in LABELS for cell in cells)
+
+
+def _is_header(cells: list[str]) -> bool:
+    titles = {_title(cell) for cell in cells}
+    known = bool(titles & {*_NAME_TITLES}) + bool(titles & {*_SPLIT_TITLES}) + ("id" in titles)
+    return known > 1 and not _is_entry(cells)
+
+
+def _columns(titles: list[str], body: list[Row], path: Path) -> tuple[int, int, int | None]:
+    """The name, split and id columns: by title, else by what they hold."""
+    entries = [cells for _, cells in body if _is_entry(cells)]
+
+    def column(wanted: Sequence[str], holders: Counter[int], what: str) -> int:
+        titled = [index for title in wanted for index in range(len(titles)) if titles[index] == title]
+        likely = [index for index, count in holders.items() if 2 * count > max(holders.values())]
+        candidates = [index for index in titled if index in likely] or likely or titled
+        candidates = [index for index in candidates if _cell(titles, index) == wanted[0]] or candidates
+        if len({tuple(_cell(cells, index).lower() for cells in entries) for index in candidates}) != 1:
+            found = (
+                f"columns {' and '.join(str(index + 1) for index in candidates)} could each hold" if candidates else ""
+            )
+            raise InputError(f"{path}: {found or 'no column holds'} the {what}. Title the right one `{wanted[0]}`.")
+        return candidates[0]
+
+    names = Counter(index for cells in entries for index, cell in enumerate(cells) if _has_photo([cell]))
+    labels = Counter(index for cells in entries for index, cell in enumerate(cells) if cell.lower() in LABELS)
+    name_column, split_column = column(_NAME_TITLES, names, "photo names"), column(_SPLIT_TITLES, labels, "split")
+    if titles:
+        return name_column, split_column, titles.index("id") if "id" in titles else None
+    for index in range(max(map(len, entries))):
+        filled = [cell for cells in entries if (cell := _cell(cells, index)).lower() not in _NO_ID]
+        if 0 < len(filled) < len(entries) and all(re.fullmatch(r"\d+([.,]0*)?", cell) for cell in filled):
+            raise InputError(
+                f"{path} has no header, and column {index + 1} is empty in some rows. If it is the official `id`, "
+                "those rows must be dropped. Add a header row that names the columns, such as filename, id, split."
+            )
+    return name_column, split_column, None
+
+
+def _read_lists(path: Path) -> Split:
+    """nerfbaselines' form: one name to a line, and one file to a part."""
+    files = {**children(path.parent), path.name.lower(): path}
+    parts = {part: _read_list(files[name]) for name, part in LIST_FILES.items() if name in files}
+    rest = "train" if "train" not in parts else "test" if len(parts) == 1 else None
+    return Split(parts.get("train", []), parts.get("test", []), parts.get("val", []), source=path, rest=rest)
+
+
+def _read_list(path: Path) -> list[str]:
+    lines = [_unquoted(line.strip().strip(",;\t")) for line in read_text(path, MAX_SPLIT_BYTES).split("\n")]
+    names = [line for line in lines if line and (not line.startswith("#") or _is_tagged_name(line))]
+    while _has_photo(names) and not _has_photo(names[:1]):  # Titles.
+        del names[0]
+    return names
