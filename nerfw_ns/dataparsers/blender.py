@@ -8,10 +8,10 @@ from typing import Any, Literal
 from nerfstudio.data.dataparsers.base_dataparser import DataParser, DataParserConfig, DataparserOutputs
 from nerfstudio.plugins.registry_dataparser import DataParserSpecification
 
+from nerfw_ns.dataparsers.collection import Collection, read_collection
 from nerfw_ns.dataparsers.names import children
 from nerfw_ns.dataparsers.outputs import outputs_of
 from nerfw_ns.dataparsers.records import Perturbation
-from nerfw_ns.dataparsers.scene import Scene, read_scene
 from nerfw_ns.errors import InputError
 
 
@@ -38,35 +38,35 @@ class NerfwBlenderDataParser(DataParser):
     config: NerfwBlenderDataParserConfig
 
     @cached_property
-    def scene(self) -> Scene:
+    def collection(self) -> Collection:
         config = self.config
         data = Path(config.data).expanduser()
         if data.exists() and "transforms_train.json" not in children(data):
             raise InputError(
                 f"{data / 'transforms_train.json'} does not exist. Give a Blender scene's folder, or use `nerfw-data`."
             )
-        scene = read_scene(
+        collection = read_collection(
             data,
             downscale_factor=config.downscale_factor,
             validation_every=config.validation_every,
             skip_missing=config.skip_missing,
         )
         if not config.perturb:
-            return scene
-        seeds = {name: seed for seed, name in enumerate(scene.listed.train)}
-        shots = dict(scene.shots)
-        for shot in scene.part("train")[1:]:
+            return collection
+        seeds = {name: seed for seed, name in enumerate(collection.listed.train)}
+        shots = dict(collection.shots)
+        for shot in collection.part("train")[1:]:
             name = shot.photo.name
             perturbation = Perturbation(seeds[name], "color" in config.perturb, "occluders" in config.perturb)
             shots[name] = replace(shot, photo=replace(shot.photo, perturbation=perturbation))
-        return replace(scene, shots=shots)
+        return replace(collection, shots=shots)
 
     @property
     def resolved_downscale_factor(self) -> float:
-        return self.scene.downscale_factor
+        return self.collection.downscale_factor
 
     def _generate_dataparser_outputs(self, split: str = "train", **kwargs: Any) -> DataparserOutputs:
-        return outputs_of(self.scene, split)
+        return outputs_of(self.collection, split)
 
 
 specification = DataParserSpecification(

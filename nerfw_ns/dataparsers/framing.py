@@ -12,6 +12,9 @@ Vector = Float[np.ndarray, " 3"]
 Poses = Float[np.ndarray, "photo 3 4"]
 
 _FEWEST_POINTS = 8
+_FEWEST_ON_THE_GROUND = 12
+_CLEAR_MEAN = 0.2
+"""Unit vectors whose mean is shorter than this point nowhere in particular."""
 _ROLL_VARIANCE = 2e-3
 """Level cameras still differ by this much (2.5°), so a smaller spread of x axes says nothing about up."""
 
@@ -44,7 +47,7 @@ def choose_frame(poses: Poses, points: Float[np.ndarray, "point 3"]) -> Frame:
         radius = float(np.percentile(np.linalg.norm(points - centre, axis=1), 95, method="lower"))
     if radius == 0:
         centre, radius = _subject(poses)
-    up = _up(poses)
+    up = _ground_normal(poses, _up(poses))
     return Frame(_level_rotation(up, np.median(poses[:, :, 0], axis=0)), centre, 1 / radius)
 
 
@@ -56,21 +59,40 @@ def _up(poses: Poses) -> Vector:
     """
     rights = poses[:, :, 0]
     guess = poses[:, :, 1].mean(axis=0)
-    if np.linalg.norm(guess) < 0.2:  # Seen from above, as by a drone.
+    if np.linalg.norm(guess) < _CLEAR_MEAN:  # Seen from above, as by a drone.
         guess = guess + poses[:, :, 2].mean(axis=0)
     up = guess = _unit(guess, fallback=poses[0, :, 1])
     for tolerance in (0.5, 0.3, 0.2, 0.1, 0.1, 0.05, 0.05, 0.05):
         weights = 1 / (1 + (rights @ up / tolerance) ** 2) ** 2
-        guess = _unit(weights @ poses[:, :, 1], fallback=guess) if _agree(weights, poses) else guess
+        if np.linalg.norm(mean_up := weights @ poses[:, :, 1] / weights.sum()) > _CLEAR_MEAN:
+            guess = mean_up / np.linalg.norm(mean_up)
         spreads, directions = np.linalg.eigh((rights.T * weights) @ rights / weights.sum())
         kept = 1 / (1 + ((spreads - spreads[0]) / (_ROLL_VARIANCE + 2 * spreads[0])) ** 2)
         up = _unit(directions @ (kept * (guess @ directions)), fallback=guess)
     return up
 
 
-def _agree(weights: Float[np.ndarray, " photo"], poses: Poses) -> bool:
-    """Whether the cameras' own up axes have a clear mean."""
-    return bool(np.linalg.norm(weights @ poses[:, :, 1]) > 0.2 * weights.sum())
+def _ground_normal(poses: Poses, up: Vector) -> Vector:
+    """Refine `up` by the plane that the cameras stand on, if there is one and they are about as level against it.
+
+    People who stand to one side roll the camera a little to straighten the facade, which tilts `up` by some degrees.
+    """
+    offsets = poses[:, :, 3] - np.median(poses[:, :, 3], axis=0)
+    distances = np.linalg.norm(offsets, axis=1)
+    spread = float(np.median(distances))
+    offsets = offsets[distances < 5 * spread]
+    if len(offsets) < _FEWEST_ON_THE_GROUND:
+        return up
+    normal, middle = up, np.zeros(3)
+    for _ in range(10):
+        heights = (offsets - middle) @ normal
+        weights = 1 / (1 + (heights / (3 * np.median(np.abs(heights)) + 1e-4 * spread)) ** 2) ** 2
+        middle = weights @ offsets / weights.sum()
+        spreads, directions = np.linalg.eigh(((offsets - middle).T * weights) @ (offsets - middle))
+        normal = directions[:, 0] * np.copysign(1, directions[:, 0] @ up)
+    is_flat = spreads[0] < 0.01 * spreads[1] and spreads[1] > 0.01 * spreads[2]
+    roll, roll_on_ground = (np.sqrt(np.percentile((poses[:, :, 0] @ axis) ** 2, 75)) for axis in (up, normal))
+    return normal if is_flat and roll_on_ground <= 1.5 * roll and normal @ up > np.cos(np.radians(6)) else up
 
 
 def _level_rotation(up: Vector, right: Vector) -> Float[np.ndarray, "3 3"]:

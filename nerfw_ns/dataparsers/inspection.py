@@ -1,12 +1,12 @@
 """Comparing each posed photo with its file and with the sparse points, to find what is wrong with it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from nerfw_ns.dataparsers.layouts import Layout
 from nerfw_ns.dataparsers.names import NameIndex, locate, photo_files, without_suffix
@@ -47,6 +47,11 @@ class PhotoFile:
         return self.header.size(self.orientation)
 
 
+def unreadable(name: str, path: Path, error: UnreadablePhotoError) -> Problem:
+    """The photo at `path`, or its mask, could not be read."""
+    return Problem("unreadable", name, error.reason if error.path == path else f"{error.path}: {error.reason}")
+
+
 def inspect_files(layout: Layout, views: Sequence[View]) -> tuple[dict[str, PhotoFile], list[Problem]]:
     """Find the views' files and read their headers."""
     everyone = [view.name for view in layout.reconstruction.views]
@@ -71,8 +76,7 @@ def inspect_files(layout: Layout, views: Sequence[View]) -> tuple[dict[str, Phot
                 shapes = f"{header.width}x{header.height}, but posed as {view.lens.width}x{view.lens.height}"
                 problems.append(Problem("wrong_shape", view.name, shapes))
         except UnreadablePhotoError as error:
-            detail = error.reason if error.path == path else f"its mask {error.path}: {error.reason}"
-            problems.append(Problem("unreadable", view.name, detail))
+            problems.append(unreadable(view.name, path, error))
     least = np.clip(np.median([min(size) for size in sizes.values()] or [0]) / 3, 16, 100)
     problems += [
         Problem("tiny", name, f"{width}x{height}", unusable=False)
@@ -82,10 +86,8 @@ def inspect_files(layout: Layout, views: Sequence[View]) -> tuple[dict[str, Phot
     return files, problems
 
 
-def inspect_poses(
-    views: Sequence[View], points: Float[np.ndarray, "point 3"]
-) -> tuple[dict[str, Bool[np.ndarray, " seen"]], list[Problem]]:
-    """For each view, which of its observations agree with its pose; and the views whose pose is suspect."""
+def inspect_poses(views: Sequence[View], points: Float[np.ndarray, "point 3"]) -> tuple[dict[str, View], list[Problem]]:
+    """Each view with only the observations that agree with its pose; and the views whose pose is suspect."""
     if not views:
         return {}, []
     positions = np.array([view.pose[:, 3] for view in views])
@@ -94,24 +96,37 @@ def inspect_poses(
     usual_distance = np.median(distances)
     usual_count = np.median([len(view.keypoints) for view in views])
 
-    agreeing, problems = {}, []
+    verified, problems = {}, []
     for view, distance in zip(views, distances, strict=True):
-        with np.errstate(all="ignore"):
-            errors = np.hypot(*(view.project(points[view.point_indices]) - view.keypoints).T)
-            agrees = errors < max(_REPROJECTION_TOLERANCE * max(view.lens.width, view.lens.height), 2)
-        agreeing[view.name] = agrees
-        if 2 * agrees.sum() < len(agrees):
-            detail = f"{len(agrees) - agrees.sum()} of its {len(agrees)} points do not land where it saw them"
+        verified[view.name] = _verified(view, points)
+        seen = len(view.keypoints)
+        if seen and not len(verified[view.name].keypoints):
+            detail = f"most of its {seen} points do not land where it saw them"
         elif distance > _FAR * usual_distance > 0:
             detail = f"{distance / usual_distance:,.0f} times as far away as most cameras"
-        elif len(agrees) < _FEWEST_OBSERVATIONS < usual_count / 5:
-            detail = f"it sees only {len(agrees)} of the sparse points"
+        elif seen < _FEWEST_OBSERVATIONS < usual_count / 5:
+            detail = f"it sees only {seen} of the sparse points"
         elif view.lens.folds_over and not view.lens.fisheye:
             detail = "its distortion is too strong to undo in the corners"
         else:
             continue
         problems.append(Problem("badly_posed", view.name, detail, unusable=False))
-    return agreeing, problems
+    return verified, problems
+
+
+def _verified(view: View, points: Float[np.ndarray, "point 3"]) -> View:
+    """Keep the observations that the pose reproduces, or none if those are the minority."""
+    tolerance = max(_REPROJECTION_TOLERANCE * max(view.lens.width, view.lens.height), 2)
+    projected, keypoints = view.project(points[view.point_indices]), view.keypoints
+    with np.errstate(all="ignore"):
+        agrees = np.hypot(*(projected - keypoints).T) < tolerance
+        if 2 * agrees.sum() < len(agrees):
+            # Scripts that resize a scene often rewrite its cameras and leave the keypoints at the old size.
+            ratio = np.median(np.nan_to_num(np.hypot(*projected.T) / np.hypot(*keypoints.T)))
+            keypoints = (keypoints * ratio).astype(np.float32)
+            agrees = np.hypot(*(projected - keypoints).T) < tolerance
+            agrees &= agrees.sum() >= max(0.9 * len(agrees), _FEWEST_OBSERVATIONS)
+    return replace(view, point_indices=view.point_indices[agrees], keypoints=keypoints[agrees])
 
 
 def _mask_paths(names: Sequence[str], folder: Path | None) -> dict[str, Path]:

@@ -37,7 +37,7 @@ class Layout:
 
 def read_layout(data: Path) -> Layout:
     """Read the poses that `data` holds. It is a scene's folder, or a transforms file itself."""
-    data = data.expanduser().resolve()
+    data = Path(os.path.abspath(data.expanduser()))
     if not data.exists():
         raise InputError(f"{data} does not exist. Give the folder that holds the scene's photos and poses.")
     if data.is_file() and data.suffix.lower() != ".json":
@@ -58,6 +58,9 @@ def _colmap_layout(root: Path) -> Layout:
     found = [(place, models) for place in _MODEL_PLACES if (models := _models_in(_descend(root, place)))]
     if not found:
         raise _no_model(root)
+    if len(found) > 1 and found[0][0].startswith("dense"):
+        undistorted_images = _descend(root, found[0][0].replace("sparse", "images"))
+        found = found if _or_reduced(undistorted_images).is_dir() else found[1:]
     place, models = found[0]
     model, notes = _largest(models)
     if len(found) > 1:
@@ -97,20 +100,17 @@ def _largest(models: list[Path]) -> tuple[Path, list[str]]:
 
 
 def _images_folder(root: Path, model: Path, undistorted: bool, first: str) -> Path:
-    """The `images` nearest to the model. An undistorted model fits only the photos that were written with it."""
+    """The `images` nearest to the model. Failing that, whichever folder holds the first photo."""
     homes = [home for home in (model, *model.parents) if home.is_relative_to(root)]
-    if undistorted:
-        homes.remove(root)
-    elif model == root and "sparse" in (root.name.lower(), root.parent.name.lower()):
+    if model == root and "sparse" in (root.name.lower(), root.parent.name.lower()):
         homes += root.parents[:2]
     for home in homes:
         if (images := _or_reduced(_descend(home, "images"))).is_dir():
             return images
-    if not undistorted:
-        for folder in (root, *children(root).values()):
-            if folder.name.lower() not in ("masks", "mask", "depths") and (folder / first).is_file():
-                return folder
-    expected = (homes[-1] if undistorted else root) / "images"
+    for folder in (root, *children(root).values()):
+        if not folder.name.lower().startswith(("mask", "depth")) and os.path.isfile(folder / first):
+            return folder
+    expected = _descend(root, "dense/images" if undistorted else "images")
     raise InputError(f"{expected} does not exist. Put the photos that {model} poses, such as {first}, into it.")
 
 

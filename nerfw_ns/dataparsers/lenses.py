@@ -53,8 +53,8 @@ class Lens:
 
     @property
     def is_sound(self) -> bool:
-        numbers = (self.fx, self.fy, self.cx, self.cy, *self.distortion)
-        return min(self.width, self.height, self.fx, self.fy) > 0 and all(abs(number) < 1e12 for number in numbers)
+        numbers = (self.width, self.height, self.fx, self.fy, self.cx, self.cy, *self.distortion)
+        return min(self.width, self.height, self.fx, self.fy) > 1e-6 and all(abs(number) < 1e12 for number in numbers)
 
     @property
     def folds_over(self) -> bool:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from nerfw_ns.dataparsers.text import decode, unopenable
+from nerfw_ns.dataparsers.text import decode_narrow, unopenable
 
 PHOTO_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".ppm", ".pgm", ".avif"}
@@ -51,7 +51,7 @@ def photo_files(folder: Path) -> list[str]:
 def fold(name: str) -> str:
     """One spelling for a path, whatever its letter case, slashes or way of encoding accents."""
     if not name.isascii():
-        name = unicodedata.normalize("NFKC", decode(name.encode("utf-8", "surrogateescape")))
+        name = unicodedata.normalize("NFKC", decode_narrow(name.encode("utf-8", "surrogateescape")))
     return "/".join(part for part in name.casefold().replace("\\", "/").split("/") if part not in ("", ".")).strip()
 
 

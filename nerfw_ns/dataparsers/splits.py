@@ -58,21 +58,15 @@ def read_split(path: Path) -> Split:
         raise InputError(f"{path} is a spreadsheet. Save it as tab- or comma-separated text.")
     text = read_text(path, MAX_SPLIT_BYTES)
     rows = _table(text, path)
-    first = next(index for index, (_, cells) in enumerate(rows) if _is_entry(cells))
-    header_at = next((index for index in range(len(rows)) if _is_header(rows[index][1])), None)
-    if header_at is not None and header_at > first and any(_has_photo(cells) for _, cells in rows[:header_at]):
-        header, body = rows[header_at][1], rows  # Sorted along with the rows.
-    elif header_at is not None:
-        header, body = rows[header_at][1], rows[header_at + 1 :]
-    else:
-        header, body = [], rows[first:]
+    header, body = _header_and_body(rows)
     titles = [_title(cell) for cell in header]
     name_column, split_column, id_column = _columns(titles, body, path)
 
-    if body and not text.endswith("\n") and len(body[-1][1]) < len(body[max(len(body) - 2, 0)][1]):
-        last = body[-1][1]
-        if _has_photo(last) or any(cell.lower() in LABELS for cell in last) or last[0][:1].isdigit():
-            raise InputError(f"{path} stops in the middle of line {body[-1][0]}. Copy it again, or complete the line.")
+    last_number, last = body[-1]
+    if last_number == text.count("\n") + 1:  # No line break follows it.
+        names = [_cell(cells, name_column) for _, cells in body]
+        if len(last) <= max(name_column, split_column, id_column or 0) or _ends_inside_a_name(names):
+            raise _cut_short(path, last_number)
 
     parts: dict[str, list[str]] = {"train": [], "test": [], "val": []}
     for number, cells in body:
@@ -124,6 +118,25 @@ def _table(text: str, path: Path) -> list[Row]:
             "and `split`. Restore it, or remove it to have a split made."
         )
     return rows
+
+
+def _header_and_body(rows: list[Row]) -> tuple[list[str], list[Row]]:
+    """The header is the last of the titles. One further down was sorted along with the rows."""
+    entries = [index for index, (_, cells) in enumerate(rows) if _is_entry(cells)]
+    first_photo = next((index for index, (_, cells) in enumerate(rows) if _has_photo(cells)), entries[0])
+    above = [index for index in range(first_photo) if _is_header(rows[index][1])]
+    if above and above[-1] < entries[-1]:
+        return rows[above[-1]][1], rows[above[-1] + 1 :]
+    below = next((cells for _, cells in rows if _is_header(cells)), [])
+    return below, rows[min(first_photo, entries[-1]) :]
+
+
+def _ends_inside_a_name(names: Sequence[str]) -> bool:
+    return _has_photo(names[-2:-1]) and not _has_photo(names[-1:]) and _title(names[-1]) not in _NAME_TITLES
+
+
+def _cut_short(path: Path, line: int) -> InputError:
+    return InputError(f"{path} stops in the middle of line {line}. Copy it again, or complete or remove that line.")
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -225,4 +238,6 @@ def _read_list(path: Path) -> list[str]:
     names = [line for line in lines if line and (not line.startswith("#") or _is_tagged_name(line))]
     while _has_photo(names) and not _has_photo(names[:1]):  # Titles.
         del names[0]
+    if names and names[-1] == lines[-1] and _ends_inside_a_name(names):
+        raise _cut_short(path, len(lines))
     return names

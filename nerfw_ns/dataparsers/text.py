@@ -53,6 +53,11 @@ def decode(data: bytes) -> str:
     head = data[:512]
     if head.count(0) > len(head) // 4:
         return data.decode("utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be")
+    return decode_narrow(data)
+
+
+def decode_narrow(data: bytes) -> str:
+    """UTF-8, else Windows-1252. Never fails."""
     try:
         return data.decode("utf-8")
     except UnicodeDecodeError:

@@ -8,8 +8,8 @@ from typing import Any
 from nerfstudio.data.dataparsers.base_dataparser import DataParser, DataParserConfig, DataparserOutputs
 from nerfstudio.plugins.registry_dataparser import DataParserSpecification
 
+from nerfw_ns.dataparsers.collection import DEFAULT_MAX_SIDE, Collection, read_collection
 from nerfw_ns.dataparsers.outputs import outputs_of
-from nerfw_ns.dataparsers.scene import DEFAULT_MAX_SIDE, Scene, read_scene
 
 
 @dataclass
@@ -39,9 +39,9 @@ class NerfwDataParser(DataParser):
     config: NerfwDataParserConfig
 
     @cached_property
-    def scene(self) -> Scene:
+    def collection(self) -> Collection:
         config = self.config
-        return read_scene(
+        return read_collection(
             Path(config.data),
             split_file=None if config.split_file is None else Path(config.split_file),
             downscale_factor=config.downscale_factor,
@@ -53,10 +53,10 @@ class NerfwDataParser(DataParser):
 
     @property
     def resolved_downscale_factor(self) -> float:
-        return self.scene.downscale_factor
+        return self.collection.downscale_factor
 
     def _generate_dataparser_outputs(self, split: str = "train", **kwargs: Any) -> DataparserOutputs:
-        return outputs_of(self.scene, split)
+        return outputs_of(self.collection, split)
 
 
 specification = DataParserSpecification(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Bool, Float, Int64
+from jaxtyping import Float, Int64
 
 from nerfw_ns.dataparsers.assignment import find_split, thin, with_test_photos
 from nerfw_ns.dataparsers.framing import Frame, choose_frame
@@ -43,12 +43,11 @@ class Shot:
 
     photo: Photo
     view: View
-    agreeing: Bool[np.ndarray, " seen"]
-    """Which of the view's observations agree with its pose."""
+    """With only the observations that agree with its pose."""
 
 
 @dataclass(frozen=True)
-class Scene:
+class Collection:
     layout: Layout
     listed: Split
     """The split as read or made: before thinning, and with the photos that turned out unusable."""
@@ -114,7 +113,7 @@ class Scene:
         return errors
 
 
-def read_scene(
+def read_collection(
     data: Path,
     *,
     split_file: Path | None = None,
@@ -123,8 +122,8 @@ def read_scene(
     train_every: int = 1,
     validation_every: int = 0,
     skip_missing: bool = False,
-) -> Scene:
-    """Raises `InputError` if poses or split cannot be read. Trouble with single photos is in `Scene.errors`."""
+) -> Collection:
+    """Raises `InputError` if poses or split cannot be read. Trouble with single photos is in `Collection.errors`."""
     if downscale_factor is not None and not 0.125 <= downscale_factor < math.inf:
         raise InputError(f"--downscale-factor is {downscale_factor:g}. Give a number such as 1, 2 or 4.")
     if max_side < 1:
@@ -136,7 +135,7 @@ def read_scene(
 
     used = list(views) if found is None else found.train + found.test + found.val
     files, problems = inspect_files(layout, [views[name] for name in used])
-    agreeing, pose_problems = inspect_poses([views[name] for name in files], reconstruction.points)
+    verified, pose_problems = inspect_poses([views[name] for name in files], reconstruction.points)
     problems += pose_problems
     unfit = frozenset(problem.name for problem in problems)
     if len(used) - len(unfit) < 4:  # Better a suspect test photo than none.
@@ -154,10 +153,10 @@ def read_scene(
             continue
         background = _WHITE if layout.synthetic else None
         photo = Photo(name, file.path, width, height, file.mask_path, file.orientation, background)
-        shots[name] = Shot(photo, views[name], agreeing[name])
+        shots[name] = Shot(photo, verified[name])
 
     train = [shots[name] for name in split.train if name in shots]
-    point_indices = _seen_points(train, len(reconstruction.points))
+    point_indices = _seen_points([views[shot.photo.name] for shot in train], len(reconstruction.points))
     frame = _BLENDER_FRAME
     if train and not layout.synthetic:
         poses = np.array([_upright_pose(shot.view, files[shot.photo.name]) for shot in train])
@@ -165,7 +164,7 @@ def read_scene(
     notes = [*layout.notes, *reconstruction.warnings, *split_warnings, *made_warnings]
     if layout.masks is not None and not any(file.mask_path for file in files.values()):
         notes.append(f"No file in {layout.masks} is named like a photo, so no mask is used. a.jpg takes a.png.")
-    return Scene(layout, listed, split, shots, factor, frame, point_indices, problems, notes, skip_missing)
+    return Collection(layout, listed, split, shots, factor, frame, point_indices, problems, notes, skip_missing)
 
 
 def _automatic_factor(files: Sequence[PhotoFile], max_side: int) -> int:
@@ -173,11 +172,11 @@ def _automatic_factor(files: Sequence[PhotoFile], max_side: int) -> int:
     return int(np.median([max(file.size) for file in files] or [0])) // (max_side + 1) + 1
 
 
-def _seen_points(train: Sequence[Shot], count: int) -> Int64[np.ndarray, " point"]:
+def _seen_points(train: Sequence[View], count: int) -> Int64[np.ndarray, " point"]:
     """All points, if the model does not say who saw them."""
     seen = np.zeros(count, bool)
-    for shot in train:
-        seen[shot.view.point_indices] = True
+    for view in train:
+        seen[view.point_indices] = True
     return np.flatnonzero(seen) if seen.any() else np.arange(count)
 
 
