@@ -1,0 +1,168 @@
+"""The datamanager: a scene, its photos when they are needed, and training batches."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import tyro
+from jaxtyping import UInt8
+from nerfstudio.cameras.cameras import Cameras
+from nerfstudio.cameras.rays import RayBundle
+from nerfstudio.data.datamanagers.base_datamanager import DataManager, VanillaDataManager, VanillaDataManagerConfig
+from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader
+from nerfstudio.utils.rich_utils import CONSOLE
+
+from nerfw_ns.data.cache import PhotoCache, open_photo_cache
+from nerfw_ns.data.dataset import PhotoDataset
+from nerfw_ns.data.sampler import WildPixelSampler
+from nerfw_ns.data.survey import Parsed, survey
+from nerfw_ns.dataparsers.outputs import records_of
+from nerfw_ns.dataparsers.photos import load_photo
+from nerfw_ns.dataparsers.records import Photo
+from nerfw_ns.errors import InputError, exit_on_input_error
+from nerfw_ns.scene import Scene
+
+
+@dataclass
+class NerfwDataManagerConfig(VanillaDataManagerConfig):
+    _target: type = field(default_factory=lambda: NerfwDataManager)
+    sparse_share: float = 0.125
+    """Share of each batch that goes through sparse points, for depth supervision."""
+    opened_run: tyro.conf.Suppress[Path | None] = None
+    """The folder of the finished run that is being opened. Never stored."""
+
+
+class NerfwDataManager(VanillaDataManager):
+    """A finished run opens from its stored scene, and reads the data folder only if a command needs pixels.
+
+    It is a `VanillaDataManager` because the host's commands insist on one, but shares none of its loading.
+    """
+
+    config: NerfwDataManagerConfig
+    train_dataset: PhotoDataset
+    eval_dataset: PhotoDataset
+
+    @exit_on_input_error()
+    def __init__(
+        self,
+        config: NerfwDataManagerConfig,
+        device: torch.device | str = "cpu",
+        test_mode: Literal["test", "val", "inference"] = "val",
+        world_size: int = 1,
+        local_rank: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        self.config, self.device, self.test_mode = config, torch.device(device), test_mode
+        self.world_size, self.local_rank = world_size, local_rank
+        self.test_split = "val" if test_mode == "val" else "test"
+        config.data = config.dataparser.data = Path(config.data or config.dataparser.data)
+        if config.camera_res_scale_factor != 1:
+            raise InputError("camera-res-scale-factor is not used here. Give `nerfw-data --downscale-factor K`.")
+        self._parse_error: InputError | None = None
+
+        downscale = getattr(config.dataparser, "downscale_factor", None)
+        source = f"{config.data} at 1/{downscale and float(downscale)}"
+        stored = None if config.opened_run is None else Scene.load(config.opened_run)
+        if stored is not None and stored.source == source:
+            self.scene = stored
+        else:
+            parsed, cache = self._parsed, self._cache
+            factor = getattr(self.dataparser, "resolved_downscale_factor", None) or downscale or 1
+            self.scene = survey(parsed, cache, source, float(factor))
+        self.train_dataset = PhotoDataset(self.scene, "train", self.load_photo)
+        self.eval_dataset = PhotoDataset(self.scene, self.test_split, self.load_photo)
+        self.train_dataparser_outputs = self.train_dataset.outputs
+        self.eval_dataloader = FixedIndicesEvalDataloader(self.eval_dataset, device=self.device)
+        self.fixed_indices_eval_dataloader = self.eval_dataloader
+        DataManager.__init__(self)
+
+    def load_photo(self, photo: int) -> UInt8[np.ndarray, "height width 4"]:
+        """A photo of any split, by its number in the scene. The fourth channel is 0 where it is masked."""
+        if "_cache" in vars(self) and photo < len(self.scene.splits["train"]):
+            return self._cache.image(photo)
+        return load_photo(self._photo(photo))
+
+    def _photo(self, number: int) -> Photo:
+        name, camera = self.scene.names[number], self.scene.cameras[number]
+        photo = self._photos_by_place.get((number < len(self.scene.splits["train"]), name))
+        if photo is None:
+            raise InputError(f"{name} is a photo of this run but is no longer in {self.config.data}. Put it back.")
+        return replace(photo, width=int(camera.width), height=int(camera.height))
+
+    @cached_property
+    def _photos_by_place(self) -> dict[tuple[bool, str], Photo]:
+        """By (is a training photo, name): the host's parsers may put one name in two splits."""
+        return {(split == "train", p.name): p for split, (_, records) in self._parsed.items() for p in records.photos}
+
+    @cached_property
+    def _parsed(self) -> Parsed:
+        if self._parse_error is None:
+            try:
+                return self._parse()
+            except InputError as error:
+                self._parse_error = error
+        if self.config.opened_run is None:
+            raise self._parse_error
+        raise InputError(
+            f"This command needs the run's photos. {self._parse_error} If they have moved, set `data` under "
+            f"`datamanager` in {self.config.opened_run / 'config.yml'}."
+        )
+
+    def _parse(self) -> Parsed:
+        if not self.get_datapath().exists():
+            raise InputError(f"{self.get_datapath()} does not exist. Give the scene's folder with --data.")
+        self.dataparser = self.config.dataparser.setup()
+        parsed = {}
+        for split in ("train", "test", "val"):
+            try:
+                outputs = self.dataparser.get_dataparser_outputs(split=split)
+            except FileNotFoundError as error:
+                if split != "val":
+                    raise InputError(f"{error.filename or error} is missing. Check --data.") from error
+                outputs = parsed["test"][0]
+            parsed[split] = (outputs, records_of(outputs))
+        _warn(parsed["train"][1].warnings)
+        return parsed
+
+    @cached_property
+    def _cache(self) -> PhotoCache:
+        photos = self._parsed["train"][1].photos
+        if "scene" in vars(self):
+            photos = [self._photo(number) for number in self.scene.splits["train"]]
+        cache = open_photo_cache(photos)
+        _warn(tuple(f"{message} It is left out." for message in cache.unreadable.values()))
+        return cache
+
+    @cached_property
+    def train_pixel_sampler(self) -> WildPixelSampler:  # type: ignore[override]
+        with exit_on_input_error():
+            cache = self._cache
+            observations = self._parsed["train"][1].observations if self.config.opened_run is None else None
+            rays, share = self.config.train_num_rays_per_batch, self.config.sparse_share
+            return WildPixelSampler(cache, self.train_dataset.cameras, observations, rays, share, self.device)
+
+    def setup_train(self) -> None:
+        """The sampler is made on first use, so that commands that need no photos work without them."""
+
+    def setup_eval(self) -> None:
+        """A new run reads every held-out photo once, so that a broken one is found now and not after training."""
+        if self.config.opened_run is None:
+            for photo in self.scene.splits["test"]:
+                self.load_photo(photo)
+
+    def next_train(self, step: int) -> tuple[RayBundle, dict[str, Any]]:
+        return self.train_pixel_sampler.sample()
+
+    def next_eval_image(self, step: int) -> tuple[Cameras, dict[str, Any]]:
+        self.eval_count += 1
+        return self.eval_dataloader.get_camera((self.eval_count - 1) % len(self.eval_dataset))
+
+
+def _warn(warnings: tuple[str, ...]) -> None:
+    for warning in warnings:
+        CONSOLE.print(f"Warning: {warning}", style="yellow", markup=False, highlight=False, soft_wrap=True)

@@ -1,0 +1,61 @@
+"""From a dataparser's outputs to a `Scene`."""
+
+import io
+
+import numpy as np
+import torch
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
+from PIL import Image
+from torch import Tensor
+
+from nerfw_ns.data.cache import PhotoCache
+from nerfw_ns.data.ground import find_ground
+from nerfw_ns.dataparsers.records import SplitRecords
+from nerfw_ns.scene import Scene, numbered_cameras
+
+STORED_POINTS = 1024
+THUMBNAIL_SIDE = 96
+
+Parsed = dict[str, tuple[DataparserOutputs, SplitRecords]]
+"""By split, "train" first."""
+
+
+def survey(parsed: Parsed, cache: PhotoCache, source: str, downscale_factor: float) -> Scene:
+    outputs, records = parsed["train"]
+    photos, cameras, splits = [], [], {}
+    for split, (split_outputs, split_records) in parsed.items():
+        if split == "val" and split_records.photos == parsed["test"][1].photos:
+            splits[split] = splits["test"]
+            continue
+        splits[split] = list(range(len(photos), len(photos) + len(split_records.photos)))
+        photos += split_records.photos
+        if split_records.photos:
+            cameras.append(vars(split_outputs.cameras))
+
+    points = torch.empty(0, 3) if records.points is None else records.points.float()
+    ground = None if records.bounded else find_ground(points, outputs.cameras.camera_to_worlds[:, :, 3])
+    order = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))
+    return Scene(
+        names=[photo.name for photo in photos],
+        paths=[str(photo.path) for photo in photos],
+        cameras=numbered_cameras(cameras),
+        splits=splits,
+        transform=outputs.dataparser_transform.float().clone(),
+        scale=float(outputs.dataparser_scale),
+        points=points[order[:STORED_POINTS]],
+        ground=ground,
+        bounded=records.bounded,
+        protocol=records.protocol,
+        downscale_factor=downscale_factor,
+        source=source,
+        thumbnails=[_thumbnail(cache.image(photo)) for photo in splits["train"]],
+    )
+
+
+def _thumbnail(pixels: np.ndarray) -> Tensor:
+    stride = max(1, max(pixels.shape[:2]) // (2 * THUMBNAIL_SIDE))
+    image = Image.fromarray(np.ascontiguousarray(pixels[::stride, ::stride, :3]))
+    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR)
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=80)
+    return torch.frombuffer(bytearray(buffer.getvalue()), dtype=torch.uint8)

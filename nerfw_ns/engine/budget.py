@@ -1,0 +1,67 @@
+"""How far a run has got, and whether it must stop. All processes of a run agree on both."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+
+class Budget:
+    """Steps, or minutes of wall clock. The clock leaves out the first step, which compiles kernels, and pauses."""
+
+    def __init__(self, max_steps: int, max_minutes: float | None, world_size: int) -> None:
+        self.max_steps, self.max_minutes = max_steps, max_minutes
+        self.seconds = 0.0
+        self.signal = 0
+        """The signal that asked for a stop, if any did."""
+        self._received = 0
+        self._last: float | None = None
+        # On the CPU, so that agreeing never waits for a GPU.
+        self._group = dist.new_group(backend="gloo") if world_size > 1 else None
+
+    def progress(self, steps_done: int) -> float:
+        if self.max_minutes is not None:
+            return min(1.0, self.seconds / (60 * self.max_minutes))
+        return min(1.0, steps_done / self.max_steps)
+
+    def expected_steps(self, steps_done: int) -> int:
+        if self.max_minutes is None:
+            return self.max_steps
+        return max(steps_done, round(steps_done / max(self.progress(steps_done), 1e-4)), 1)
+
+    def tick(self) -> None:
+        """Call after every step, in every process."""
+        now = time.monotonic()
+        seconds, received = self.seconds + (0.0 if self._last is None else now - self._last), self._received
+        self._last = now
+        if self._group is not None:
+            shared = torch.tensor([seconds, received], dtype=torch.float64)
+            dist.all_reduce(shared, dist.ReduceOp.MAX, group=self._group)
+            seconds, received = shared[0].item(), int(shared[1])
+        self.seconds, self.signal = seconds, received
+
+    def wait(self) -> bool:
+        """Sleep briefly off the clock. False once a stop is asked for."""
+        time.sleep(0.02)
+        self._last = None
+        return not self._received
+
+    @contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """Turn Ctrl-C and SIGTERM into a request to stop after the step."""
+
+        def note(number: int, frame: Any) -> None:
+            self._received = number
+
+        on_main = threading.current_thread() is threading.main_thread()
+        before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM) if on_main}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)

@@ -1,0 +1,82 @@
+"""Checkpoints: one format for every backend and device, written whole or not at all."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nerfw_ns.errors import InputError
+from nerfw_ns.models.base import WildModel
+from nerfw_ns.storage import FORMAT_VERSION, check_version, save_file
+
+_PREFIX = "_model."
+
+
+def pack_model(model: WildModel) -> dict[str, Tensor]:
+    """A checkpoint's "pipeline" entry. The host's loader passes us only that, so the header is in it too."""
+    header = {
+        "photos": model.scene.train_names,
+        "downscale_factor": model.scene.downscale_factor,
+        "sizes": {name: getattr(model.config, name) for name in model.config.SIZES},
+    }
+    return {
+        "format_version": torch.tensor(FORMAT_VERSION),
+        "header": torch.frombuffer(bytearray(json.dumps(header).encode()), dtype=torch.uint8),
+        **model.state_dict(prefix=_PREFIX),
+    }
+
+
+def read_header(state: dict[str, Tensor], origin: Path | str) -> dict[str, Any]:
+    check_version(int(state["format_version"]) if "format_version" in state else None, origin)
+    return json.loads(state["header"].numpy().tobytes())
+
+
+def unpack_model(model: WildModel, state: dict[str, Tensor], origin: Path | str) -> None:
+    stored, present = read_header(state, origin)["photos"], model.scene.train_names
+    if stored != present:
+        odd = sorted(set(stored) ^ set(present))
+        raise InputError(
+            f"{origin} was trained on another set of photos ({len(stored)} then, {len(present)} now; "
+            f"{f'{odd[0]} is in only one' if odd else 'their order differs'}). "
+            "Give the data and the split that it was trained with; the run's split.tsv lists them."
+        )
+    try:
+        model.load_state_dict({k.removeprefix(_PREFIX): v for k, v in state.items() if k.startswith(_PREFIX)})
+    except RuntimeError as error:
+        detail = str(error).splitlines()[-1].strip()
+        raise InputError(
+            f"{origin} does not fit this model. {detail} Use the method and the config.yml that it was trained with."
+        ) from error
+
+
+def list_checkpoints(folder: Path) -> dict[int, Path]:
+    """By step. Other files in the folder are ignored."""
+    matches = (re.fullmatch(r"step-(\d+)\.ckpt", path.name) for path in folder.glob("step-*.ckpt"))
+    return {int(match[1]): folder / match[0] for match in matches if match}
+
+
+def find_checkpoint(folder: Path, step: int | None) -> tuple[int, Path]:
+    found = list_checkpoints(folder)
+    if not found:
+        raise InputError(f"{folder} holds no checkpoint. Give the nerfstudio_models folder of a run that has saved.")
+    if step is not None and step not in found:
+        raise InputError(f"{folder} has no checkpoint of step {step}. It has {sorted(found)}.")
+    step = max(found) if step is None else step
+    return step, found[step]
+
+
+def write_checkpoint(state: dict[str, Any], folder: Path, only_latest: bool) -> Path:
+    """Older checkpoints go only once the new one is whole. The draft stays outside `folder`, for the host's sake."""
+    for leftover in folder.parent.glob(".partial-*/step-*.ckpt"):
+        shutil.rmtree(leftover.parent, ignore_errors=True)
+    path = folder / f"step-{state['step']:09d}.ckpt"
+    save_file(state, path, staging_parent=folder.parent)
+    if only_latest:
+        for other in list_checkpoints(folder).values():
+            if other != path:
+                other.unlink()
+    return path

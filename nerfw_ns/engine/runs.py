@@ -1,0 +1,35 @@
+"""Starting and opening runs from Python."""
+
+from pathlib import Path
+
+import yaml
+
+from nerfw_ns.engine.config import NerfwTrainerConfig
+from nerfw_ns.engine.pipeline import NerfwPipeline
+from nerfw_ns.errors import InputError
+
+
+def train(config: NerfwTrainerConfig) -> Path:
+    """What `ns-train` does, in one process. Returns the path of the run's config.yml."""
+    from nerfstudio.scripts.train import train_loop
+
+    config.set_timestamp()
+    config.save_config()
+    train_loop(local_rank=0, world_size=1, config=config)
+    return config.get_base_dir() / "config.yml"
+
+
+def open_run(config_path: Path) -> NerfwPipeline:
+    """A finished run, ready to render. `config.yml` can run code: open only those of people you trust."""
+    from nerfstudio.utils.eval_utils import eval_setup
+
+    config_path = config_path / "config.yml" if config_path.is_dir() else config_path
+    try:
+        config = yaml.load(config_path.read_text("utf8"), Loader=yaml.Loader)
+    except OSError as error:
+        raise InputError(f"Cannot read {config_path}: {error.strerror}. Give the config.yml of a run.") from error
+    except (yaml.YAMLError, UnicodeDecodeError):
+        config = None
+    if not isinstance(config, NerfwTrainerConfig):
+        raise InputError(f"{config_path} is not a nerfw run's config.yml. Give the one that `ns-train nerfw` wrote.")
+    return eval_setup(config_path)[1]

@@ -1,0 +1,35 @@
+"""A hash grid's parameters."""
+
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from nerfw_ns.kernels.layout import GridLayout
+from nerfw_ns.kernels.reference import TorchBackend
+
+
+class HashGrid(nn.Module):
+    """Checkpoints carry the layout, because another machine may round a level's resolution differently."""
+
+    def __init__(self, levels: int, features: int, coarsest: int, finest: int, log2_entries: int) -> None:
+        super().__init__()
+        growth = (finest / coarsest) ** (1 / max(levels - 1, 1))
+        self.layout = GridLayout.build(levels, features, coarsest, growth, log2_entries)
+        self.table = nn.Parameter(torch.empty(self.layout.num_parameters).uniform_(-1e-4, 1e-4))
+        self.register_buffer("scales", torch.tensor(self.layout.scales))
+        self.register_buffer("offsets", torch.tensor(self.layout.offsets))
+
+    def forward(
+        self, positions: Float[Tensor, "point 3"], backend: TorchBackend
+    ) -> Float[Tensor, "point level feature"]:
+        return backend.encode(positions, self.table, self.layout)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        scales, offsets = state.get(prefix + "scales"), state.get(prefix + "offsets")
+        if scales is not None and offsets is not None and len(scales) == self.layout.levels:
+            self.layout = GridLayout(tuple(scales.tolist()), tuple(offsets.tolist()), self.layout.features)
+            if len(self.table) != self.layout.num_parameters:
+                self.table.data = self.table.new_empty(self.layout.num_parameters)
+        super()._load_from_state_dict(state, prefix, *args, **kwargs)

@@ -1,0 +1,53 @@
+"""Near and far planes, from the data. One rule serves training photos and new views alike."""
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from nerfw_ns.scene import Scene
+
+NO_HIT = 1e6
+
+
+class RayBounds(nn.Module):
+    """Rays start part of the way from the camera to the nearest sparse points, or just before the ground.
+
+    Nothing of the place can be nearer than that, but passers-by often are, and they would become floaters.
+    """
+
+    points: Tensor
+    ground: Tensor | None
+    photo_clearance: Tensor
+
+    def __init__(self, scene: Scene, near_share: float, beyond: float) -> None:
+        super().__init__()
+        self.bounded, self.near_share, self.beyond = scene.bounded, near_share, beyond
+        self.register_buffer("points", scene.points, persistent=False)
+        self.register_buffer("ground", scene.ground, persistent=False)
+        cameras = scene.cameras.camera_to_worlds[: len(scene.train_names), :, 3]
+        self.register_buffer("photo_clearance", self.clearance(cameras), persistent=False)
+
+    def clearance(self, origins: Float[Tensor, "origin 3"]) -> Float[Tensor, " origin"]:
+        """The distance within which lie only a stray hundredth of the sparse points."""
+        if not len(self.points):
+            return (origins.norm(dim=-1) - 1).clamp(min=0.1)
+        return torch.cdist(origins, self.points).kthvalue(1 + len(self.points) // 100, dim=-1).values
+
+    def to_ground(self, origins: Float[Tensor, "ray 3"], directions: Float[Tensor, "ray 3"]) -> Float[Tensor, " ray"]:
+        """The distance at which a ray comes down on the ground, or `NO_HIT`."""
+        if self.ground is None:
+            return torch.full_like(origins[:, 0], NO_HIT)
+        normal = self.ground[:3]
+        height, descent = (origins * normal).sum(-1) + self.ground[3], -(directions * normal).sum(-1)
+        return torch.where((height > 0) & (descent > 1e-4), height / descent, NO_HIT)
+
+    def forward(
+        self, origins: Float[Tensor, "ray 3"], directions: Float[Tensor, "ray 3"], clearance: Float[Tensor, " #ray"]
+    ) -> tuple[Float[Tensor, " ray"], Float[Tensor, " ray"]]:
+        if self.bounded:
+            inverse = 1 / torch.where(directions.abs() < 1e-9, 1e-9, directions)
+            low, high = (-1 - origins) * inverse, (1 - origins) * inverse
+            near = torch.minimum(low, high).amax(-1).clamp(0, 1e3)
+            return near, torch.maximum(torch.maximum(low, high).amin(-1), near)
+        near = torch.minimum(self.near_share * clearance, 0.7 * self.to_ground(origins, directions))
+        return near, origins.norm(dim=-1) + self.beyond

@@ -1,0 +1,45 @@
+"""Loss terms, one value per ray, in float32."""
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+
+def uncertainty_terms(
+    rgb: Float[Tensor, "ray 3"], photo: Float[Tensor, "ray 3"], beta: Float[Tensor, "ray 1"]
+) -> tuple[Float[Tensor, "ray 1"], Float[Tensor, "ray 1"]]:
+    """The two parts of NeRF-W's likelihood, ‖C − C_photo‖² / 2β² and log β. The second is negative for β < 1."""
+    beta = beta.float()
+    return (rgb.float() - photo).square().sum(-1, keepdim=True) / (2 * beta * beta), beta.log()
+
+
+def matte_loss(
+    miss: Float[Tensor, "ray 3"], optical_depth: Float[Tensor, "ray 1"], noise: Float[Tensor, "ray 1"], clutter: float
+) -> tuple[Float[Tensor, "ray 1"], Float[Tensor, "ray 1"]]:
+    """Negative log likelihood of a static render's miss, and the probability that an occluder caused it.
+
+    With probability exp(−optical_depth) the pixel shows the place, and the miss has density
+    exp(−‖miss‖ / noise) / 8π noise³. Otherwise it shows an occluder, whose colour has the flat density `clutter`.
+    """
+    clear = -optical_depth - miss.norm(dim=-1, keepdim=True) / noise - torch.log(8 * torch.pi * noise**3)
+    occluded = torch.log(clutter * (1e-6 - torch.expm1(-optical_depth)))
+    return -torch.logaddexp(clear, occluded), torch.sigmoid(occluded - clear).detach()
+
+
+def distortion_loss(
+    edges: Float[Tensor, "ray sample+1"], weights: Float[Tensor, "ray sample"]
+) -> Float[Tensor, " ray"]:
+    """Σ_ij w_i w_j |s_i − s_j| + Σ_i w_i² Δs_i / 3 (Mip-NeRF 360), in linear time. Small when a ray ends sharply."""
+    widths = edges[:, 1:] - edges[:, :-1]
+    middles = edges[:, :-1] + widths / 2
+    between = middles * weights.cumsum(-1) - (weights * middles).cumsum(-1)
+    return (weights * (2 * between + weights * (widths / 3))).sum(-1)
+
+
+def depth_loss(
+    edges: Float[Tensor, "ray sample+1"], weights: Float[Tensor, "ray sample"], target: Float[Tensor, " ray"]
+) -> Float[Tensor, " ray"]:
+    """How far, in s, a ray's weight must move to end at `target`. Weight that escapes counts from s = 1."""
+    middles = (edges[:, 1:] + edges[:, :-1]) / 2
+    escape = (1 - target).clamp(min=0.25)
+    return (weights * ((middles - target[:, None]).abs() - escape[:, None])).sum(-1) + escape

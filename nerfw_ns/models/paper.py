@@ -1,0 +1,170 @@
+"""NeRF-W as published: coarse and fine MLPs, hierarchical sampling and the paper's loss."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from nerfstudio.cameras.rays import RayBundle, RaySamples
+from nerfstudio.model_components.ray_samplers import PDFSampler, UniformSampler
+from torch import Tensor, nn
+
+from nerfw_ns.fields.paper import StaticMLP, TransientMLP
+from nerfw_ns.models.base import Marched, Outputs, WildModel, WildModelConfig, median_depth
+from nerfw_ns.models.compositing import composite_jointly
+from nerfw_ns.models.losses import uncertainty_terms
+
+BACKDROP_LENGTH = 100.0
+"""The last interval of an unbounded ray is this long, so that it can stand for all that lies beyond."""
+
+
+@dataclass
+class PaperModelConfig(WildModelConfig):
+    SIZES: ClassVar[tuple[str, ...]] = (
+        *WildModelConfig.SIZES,
+        *("trunk_layers", "trunk_width", "colour_layers", "transient_layers", "head_width"),
+        *("position_frequencies", "direction_frequencies", "num_coarse_samples", "num_fine_samples"),
+    )
+
+    _target: type = field(default_factory=lambda: PaperModel)
+    trunk_layers: int = 8
+    """Layers from position to density and features."""
+    trunk_width: int = 512
+    """Width of those layers."""
+    colour_layers: int = 4
+    """Hidden layers of the static colour head."""
+    transient_layers: int = 4
+    """Hidden layers of the transient head."""
+    head_width: int = 128
+    """Width of both heads."""
+    position_frequencies: int = 15
+    """Frequencies in the encoding of position."""
+    direction_frequencies: int = 4
+    """Frequencies in the encoding of direction."""
+    num_coarse_samples: int = 64
+    """Evenly spread samples per ray."""
+    num_fine_samples: int = 64
+    """Further samples per ray, drawn from the coarse weights."""
+
+
+class PaperModel(WildModel):
+    config: PaperModelConfig
+    BEYOND = 1.5
+    FIT_PIXELS = 1024
+
+    def populate_modules(self) -> None:
+        super().populate_modules()
+        config = self.config
+        frequencies = (config.position_frequencies, config.direction_frequencies)
+        trunk, head = (config.trunk_layers, config.trunk_width), (config.colour_layers, config.head_width)
+        self.coarse = StaticMLP(*trunk, *head, frequencies, config.appearance_size)
+        self.fine = StaticMLP(*trunk, *head, frequencies, config.appearance_size)
+        self.transient = None
+        if config.use_transient:
+            self.transient = TransientMLP(
+                self.num_train_data,
+                config.transient_size,
+                config.trunk_width,
+                config.transient_layers,
+                config.head_width,
+            )
+        # Two of each, so that rendering during training is not jittered.
+        self.samplers = {
+            jittered: (
+                UniformSampler(config.num_coarse_samples, train_stratified=jittered),
+                PDFSampler(config.num_fine_samples, train_stratified=jittered, histogram_padding=1e-5),
+            )
+            for jittered in (False, True)
+        }
+
+    def get_param_groups(self) -> dict[str, list[nn.Parameter]]:
+        return {"networks": [value for value in self.parameters() if value.requires_grad and value.numel()]}
+
+    def _trace(self, field: StaticMLP, samples: RaySamples) -> Marched:
+        density, features = field.geometry(samples.frustums.get_positions())
+        lengths = samples.deltas[..., 0]
+        if not self.scene.bounded:
+            lengths = F.pad(lengths[:, :-1], (0, 1), value=BACKDROP_LENGTH)
+        return {
+            "directions": samples.frustums.directions[:, 0],
+            "distances": (samples.frustums.starts + samples.frustums.ends)[..., 0] / 2,
+            "features": features,
+            "lengths": lengths,
+            "optical_depths": density * lengths,
+            "weights": self.kernels().composite(density * lengths)[0],
+        }
+
+    def _trace_both(
+        self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, jittered: bool
+    ) -> tuple[Marched, Marched]:
+        rays = RayBundle(origins, directions, torch.ones_like(near[:, None]), nears=near[:, None], fars=far[:, None])
+        evenly, by_weight = self.samplers[jittered]
+        samples = evenly(rays)
+        coarse = self._trace(self.coarse, samples)
+        return coarse, self._trace(self.fine, by_weight(rays, samples, coarse["weights"].detach()[..., None]))
+
+    def march(self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor) -> Marched:
+        _, fine = self._trace_both(origins, directions, near, far, jittered=False)
+        solid = fine["weights"] if self.scene.bounded else F.pad(fine["weights"][:, :-1], (0, 1))
+        return fine | {
+            "origins": origins,
+            "depth": median_depth(fine["distances"], solid, origins.norm(dim=-1) + 2),
+            "accumulation": solid.sum(-1, keepdim=True).clamp(0, 1),
+        }
+
+    def _colour(self, field: StaticMLP, marched: Marched, look: Tensor) -> Float[Tensor, "ray 3"]:
+        colours, weights = field.colour(marched["features"], marched["directions"], look), marched["weights"]
+        return (weights[..., None] * colours).sum(1) + self._background() * (1 - weights.sum(-1, keepdim=True))
+
+    def _background(self) -> float:
+        return 1.0 if self.scene.bounded else 0.0
+
+    def shade(self, marched: Marched, look: Tensor, pixels: Tensor | None = None) -> Tensor:
+        return self._colour(self.fine, marched, look)
+
+    def _joint(self, marched: Marched, look: Tensor, photos: Tensor) -> tuple[Outputs, Tensor]:
+        """The joint render, and the transient densities behind it."""
+        assert self.transient is not None
+        transient = self.transient(marched["features"], photos)
+        outputs = composite_jointly(
+            self.kernels(),
+            marched["optical_depths"],
+            self.fine.colour(marched["features"], marched["directions"], look),
+            transient.density * marched["lengths"],
+            transient.rgb,
+            transient.beta,
+            self.config.beta_min,
+            self._background(),
+        )
+        return outputs, transient.density
+
+    def transient_outputs(self, marched: Marched, look: Tensor, photos: Tensor, pixels: Tensor, rgb: Tensor) -> Outputs:
+        return self._joint(marched, look, photos)[0]
+
+    def normals(self, points: Tensor) -> Tensor:
+        with torch.enable_grad():
+            points = points.detach().requires_grad_()
+            return -F.normalize(torch.autograd.grad(self.fine.geometry(points)[0].sum(), points)[0], dim=-1)
+
+    def training_outputs(self, rays: RayBundle, near: Tensor, far: Tensor) -> Outputs:
+        photos = rays.camera_indices[:, 0]
+        look = self.looks(photos)
+        coarse, fine = self._trace_both(rays.origins, rays.directions, near, far, jittered=True)
+        outputs = {"rgb_coarse": self._colour(self.coarse, coarse, look)}
+        if self.transient is None:
+            return outputs | {"rgb": self.shade(fine, look)}
+        joint, density = self._joint(fine, look, photos)
+        return outputs | {"rgb": joint["rgb_full"], "beta": joint["beta"], "transient_density": density}
+
+    def get_loss_dict(self, outputs: Outputs, batch: dict[str, Tensor], metrics_dict: Any = None) -> dict[str, Tensor]:
+        photo, counts = batch["image"], batch["counts"]
+        terms = {"coarse_colour": (outputs["rgb_coarse"] - photo).square().sum(-1, keepdim=True) / 2}
+        if self.transient is None:
+            terms["colour"] = (outputs["rgb"] - photo).square().sum(-1, keepdim=True) / 2
+        else:
+            terms["colour"], terms["log_beta"] = uncertainty_terms(outputs["rgb"], photo, outputs["beta"])
+            terms["transient_density"] = self.config.transient_weight * outputs["transient_density"].mean(-1, True)
+        return {name: (counts * term).mean() for name, term in terms.items()}

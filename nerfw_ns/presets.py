@@ -1,0 +1,90 @@
+"""Each method's default configuration, for a CPU or a GPU."""
+
+from typing import Any
+
+from nerfstudio.configs.base_config import LoggingConfig, MachineConfig, ViewerConfig
+
+from nerfw_ns.data.datamanager import NerfwDataManagerConfig
+from nerfw_ns.dataparsers.wild import NerfwDataParserConfig
+from nerfw_ns.engine.config import NerfwTrainerConfig
+from nerfw_ns.engine.pipeline import NerfwPipelineConfig
+from nerfw_ns.engine.schedule import FusedAdamConfig, Schedule
+from nerfw_ns.models.base import WildModelConfig
+from nerfw_ns.models.nerfw import NerfwModelConfig
+from nerfw_ns.models.paper import PaperModelConfig
+
+
+def nerfw_config(cuda: bool) -> NerfwTrainerConfig:
+    if not cuda:
+        model = NerfwModelConfig(eval_num_rays_per_chunk=4096)
+        return _config("nerfw", cuda, model, _grid_optimizers(), steps=10_000, rays=2048, max_side=400)
+    model = NerfwModelConfig(
+        eval_num_rays_per_chunk=32768,
+        levels=12,
+        finest_resolution=4096,
+        log2_entries=19,
+        shader_size=256,
+        proposal_resolution=192,
+        proposal_bins=192,
+        proposal_interval=1,
+        num_samples=32,
+        transient_resolution=96,
+        transient_log2_entries=20,
+    )
+    return _config("nerfw", cuda, model, _grid_optimizers(), steps=20_000, rays=16384, max_side=1100)
+
+
+def big_config(cuda: bool) -> NerfwTrainerConfig:
+    model = NerfwModelConfig(
+        eval_num_rays_per_chunk=32768 if cuda else 4096,
+        levels=16,
+        finest_resolution=8192,
+        log2_entries=21,
+        hidden_size=128,
+        shader_size=512,
+        proposal_resolution=256,
+        proposal_bins=256,
+        proposal_interval=1,
+        num_samples=64,
+        transient_resolution=128,
+        transient_log2_entries=21,
+    )
+    rays = 32768 if cuda else 2048
+    return _config("nerfw-big", cuda, model, _grid_optimizers(), steps=60_000, rays=rays, max_side=3200)
+
+
+def paper_config(cuda: bool) -> NerfwTrainerConfig:
+    adam = FusedAdamConfig(lr=5e-4, eps=1e-8, betas=(0.9, 0.999))
+    optimizers = {"networks": {"optimizer": adam, "scheduler": Schedule(final=0.0, warmup_steps=0)}}
+    model = PaperModelConfig(eval_num_rays_per_chunk=4096 if cuda else 512)
+    config = _config("nerfw-paper", cuda, model, optimizers, steps=300_000, rays=1024, max_side=1100 if cuda else 400)
+    config.pipeline.datamanager.sparse_share = 0.0
+    return config
+
+
+def _grid_optimizers() -> dict[str, Any]:
+    rates = {"grids": 2e-2, "networks": 4e-3, "codes": 1e-2}
+    groups = {name: (FusedAdamConfig(lr=rate, eps=1e-15), Schedule()) for name, rate in rates.items()}
+    groups["proposal"] = (FusedAdamConfig(lr=0.15, eps=1e-9), Schedule(final=0.2))
+    return {name: {"optimizer": adam, "scheduler": schedule} for name, (adam, schedule) in groups.items()}
+
+
+def _config(
+    name: str, cuda: bool, model: WildModelConfig, optimizers: dict[str, Any], steps: int, rays: int, max_side: int
+) -> NerfwTrainerConfig:
+    data = NerfwDataManagerConfig(dataparser=NerfwDataParserConfig(max_side=max_side), train_num_rays_per_batch=rays)
+    return NerfwTrainerConfig(
+        method_name=name,
+        machine=MachineConfig(device_type="cuda" if cuda else "cpu"),
+        max_num_iterations=steps,
+        steps_per_save=2000,
+        steps_per_eval_image=2000,
+        steps_per_eval_batch=0,
+        steps_per_eval_all_images=0,
+        mixed_precision=cuda,
+        pipeline=NerfwPipelineConfig(datamanager=data, model=model),
+        optimizers=optimizers,
+        logging=LoggingConfig(steps_per_log=50, profiler="none"),
+        viewer=ViewerConfig(websocket_host="127.0.0.1", max_num_display_images=128),
+        vis="viewer+tensorboard",
+    )

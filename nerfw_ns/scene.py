@@ -1,0 +1,80 @@
+"""What a run knows about its place, photos apart. It is stored with the run, so that the run opens without them."""
+
+from __future__ import annotations
+
+import io
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from jaxtyping import Float, UInt8
+from nerfstudio.cameras.cameras import Cameras
+from PIL import Image
+from torch import Tensor
+
+from nerfw_ns.storage import FORMAT_VERSION, check_version, load_file, save_file
+
+SCENE_FILE = "scene.pt"
+Split = Literal["train", "val", "test"]
+_CAMERA_FIELDS = ("camera_to_worlds", "fx", "fy", "cx", "cy", "width", "height", "distortion_params", "camera_type")
+
+
+@dataclass
+class Scene:
+    """Photos are numbered across splits, training photos first, so a training photo's number is also its code's."""
+
+    names: list[str]
+    paths: list[str]
+    cameras: Cameras
+    """`metadata["photo"]` holds each one's number."""
+    splits: dict[str, list[int]]
+    transform: Float[Tensor, "3 4"]
+    scale: float
+    """Scene space = scale · transform(the input's coordinates)."""
+    points: Float[Tensor, "point 3"]
+    """A sample of the sparse points, possibly empty."""
+    ground: Float[Tensor, " 4"] | None
+    """(n, d) of the plane n · x + d = 0 on which the photographers stand, with n upward; None if there is none."""
+    bounded: bool
+    protocol: str
+    downscale_factor: float
+    source: str
+    """The dataparser's settings, to tell when a command asks for other data or another size."""
+    thumbnails: list[UInt8[Tensor, " jpeg"]]
+    """Of the training photos."""
+
+    @property
+    def train_names(self) -> list[str]:
+        return self.names[: len(self.splits["train"])]
+
+    def camera(self, photo: int) -> Cameras:
+        return self.cameras[photo : photo + 1]
+
+    def thumbnail(self, photo: int) -> UInt8[np.ndarray, "height width 3"]:
+        return np.array(Image.open(io.BytesIO(self.thumbnails[photo].numpy().tobytes())))
+
+    def save(self, run: Path) -> None:
+        state: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
+        state["cameras"] = {name: getattr(self.cameras, name) for name in _CAMERA_FIELDS}
+        save_file({"format_version": FORMAT_VERSION, **state}, run / SCENE_FILE)
+
+    @staticmethod
+    def load(run: Path) -> Scene:
+        state = load_file(run / SCENE_FILE)
+        check_version(state.pop("format_version", None), run / SCENE_FILE)
+        return Scene(**{**state, "cameras": numbered_cameras([state["cameras"]])})
+
+
+def numbered_cameras(groups: list[dict[str, Any]]) -> Cameras:
+    """Join batches of cameras, each given by its attributes, and number them."""
+    joined = {}
+    for name in _CAMERA_FIELDS:
+        parts = [group[name] for group in groups]
+        if name == "distortion_params":
+            if all(part is None for part in parts):
+                continue
+            parts = [torch.zeros(len(g["fx"]), 6) if p is None else p for g, p in zip(groups, parts, strict=True)]
+        joined[name] = torch.cat(parts)
+    return Cameras(**joined, metadata={"photo": torch.arange(len(joined["fx"]))[:, None]})
