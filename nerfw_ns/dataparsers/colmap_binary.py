@@ -87,7 +87,7 @@ def read_images(path: Path) -> list[ImageRow]:
         _, *pose, camera_id = cursor.unpack(_IMAGE)
         name = cursor.name()
         count = cursor.count(f"keypoints for {name}", _KEYPOINT.itemsize, MAX_POINTS)
-        keypoints = np.frombuffer(cursor.data, _KEYPOINT, count, cursor.advance(count * _KEYPOINT.itemsize))
+        keypoints: np.ndarray = np.frombuffer(cursor.data, _KEYPOINT, count, cursor.advance(count * _KEYPOINT.itemsize))
         seen = keypoints["point_id"] >= 0
         with np.errstate(all="ignore"):
             pixels = keypoints["pixel"][seen].astype(np.float32)

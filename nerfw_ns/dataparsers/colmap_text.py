@@ -28,6 +28,7 @@ class _Lines:
                 f"{path} stops in the middle of a line, so it seems cut short. Copy it again or, if it is whole, "
                 "end it with a line break."
             )
+        self.may_lack_a_line = self._announced > 0 and not text.rstrip(" \t").endswith("\n\n")
         self._path, self._things, self._limit = path, things, limit
         self._lines = enumerate(text.split("\n"), start=1)
         self._number = 0
@@ -91,6 +92,8 @@ def read_images(path: Path) -> list[ImageRow]:
                 rows.append(ImageRow(name, int(camera_id), pose, np.zeros(0, np.int64), np.zeros((0, 2), np.float32)))
                 awaits_keypoints = True
     lines.finish(len(rows))
+    if awaits_keypoints and lines.may_lack_a_line and any(len(row.point_ids) for row in rows):
+        raise damaged(path, f"it is cut short before the keypoints of {rows[-1].name}")
     return rows
 
 

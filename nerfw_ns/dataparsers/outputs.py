@@ -1,6 +1,9 @@
-"""From a `Collection` to nerfstudio's `DataparserOutputs`."""
+"""Between our records and nerfstudio's `DataparserOutputs`, in both directions."""
 
+import os
 from collections.abc import Sequence
+from itertools import zip_longest
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,7 +14,7 @@ from nerfstudio.data.scene_box import SceneBox
 from torch import Tensor
 
 from nerfw_ns.dataparsers.collection import Collection, Shot
-from nerfw_ns.dataparsers.records import RECORDS_KEY, Observations, SplitRecords
+from nerfw_ns.dataparsers.records import RECORDS_KEY, Observations, Photo, SplitRecords
 from nerfw_ns.errors import InputError
 
 
@@ -47,6 +50,33 @@ def outputs_of(collection: Collection, split: str) -> DataparserOutputs:
         metadata=metadata,
         dataparser_transform=_floats(collection.frame.transform @ reconstruction.applied_transform),
         dataparser_scale=collection.frame.scale * reconstruction.applied_scale,
+    )
+
+
+def records_of(outputs: DataparserOutputs) -> SplitRecords:
+    """The records that our dataparsers attach, or the like for any other dataparser's outputs."""
+    metadata = outputs.metadata or {}
+    if isinstance(records := metadata.get(RECORDS_KEY), SplitRecords):
+        return records
+    paths = [Path(path).absolute() for path in outputs.image_filenames]
+    shared = Path(os.path.commonpath([path.parent for path in paths])) if paths else Path()
+    background = None
+    if outputs.alpha_color is not None:
+        red, green, blue = (round(255 * float(value)) for value in outputs.alpha_color)
+        background = (red, green, blue)
+    masks = [Path(path).absolute() for path in outputs.mask_filenames or []]
+    widths, heights = outputs.cameras.width.flatten().tolist(), outputs.cameras.height.flatten().tolist()
+    photos = [
+        Photo(path.relative_to(shared).as_posix(), path, width, height, mask, background=background)
+        for path, width, height, mask in zip_longest(paths, widths, heights, masks)
+    ]
+    points = metadata.get("points3D_xyz")
+    synthetic = background == (255, 255, 255)
+    return SplitRecords(
+        photos=photos,
+        points=points.float() if points is not None and len(points) else None,
+        bounded=synthetic,
+        protocol="whole" if synthetic else "right-half",
     )
 
 

@@ -25,6 +25,7 @@ LABELS = {
 _NAME_TITLES = ("filename", "filenames", "imagename", "filepath", "file", "image", "photo", "name", "path")
 _SPLIT_TITLES = ("split", "set", "subset", "partition")
 _NO_ID = frozenset({"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "\\n"})
+_WHOLE_NUMBER = re.compile(r"\d+([.,]0*)?")
 _SEPARATORS = "\t,;| "
 
 Row = tuple[int, list[str]]
@@ -57,8 +58,11 @@ def read_split(path: Path) -> Split:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise InputError(f"{path} is a spreadsheet. Save it as tab- or comma-separated text.")
     text = read_text(path, MAX_SPLIT_BYTES)
-    rows = _table(text, path)
+    rows, separator = _table(text, path)
     header, body = _header_and_body(rows)
+    if separator == " ":
+        width = len(header) or min(len(cells) for _, cells in body if _is_entry(cells))
+        body = [(number, _rejoined(cells, width)) for number, cells in body]
     titles = [_title(cell) for cell in header]
     name_column, split_column, id_column = _columns(titles, body, path)
 
@@ -73,7 +77,9 @@ def read_split(path: Path) -> Split:
         name, label = _cell(cells, name_column), _cell(cells, split_column)
         if cells == header or not (label.lower() in LABELS or _has_photo(cells) or (name and label)):
             continue
-        if id_column is not None and _cell(cells, id_column).lower() in _NO_ID:
+        if len(cells) == 1 and id_column is not None:
+            raise InputError(f"{path}, line {number} has only one column. Complete the line or remove it.")
+        if id_column is not None and _lacks_id(cells, id_column, len(header), separator):
             continue
         if label.lower() not in LABELS:
             raise InputError(f"{path}, line {number}: the split of {name} is {label!r}. Write train, test or val.")
@@ -100,12 +106,14 @@ def generate_split(names: Sequence[str], unfit: frozenset[str] = frozenset()) ->
     return Split([name for name in names if name not in test], test)
 
 
-def _table(text: str, path: Path) -> list[Row]:
-    """The rows, cut at the separator that turns most of them into entries."""
+def _table(text: str, path: Path) -> tuple[list[Row], str]:
+    """The rows, and the separator that they were cut at: the one that turns most of them into entries."""
     lines = [(number, line) for number, line in enumerate(text.split("\n"), start=1) if line.strip()]
     sample = lines[:100] + lines[100::97]
-    separator = max(_SEPARATORS, key=lambda mark: sum(_is_entry(_cells(line, mark)) for _, line in sample))
-    rows = [(number, _cells(line, separator)) for number, line in lines]
+    entries = {mark: sum(_is_entry(_cells(line, mark)) for _, line in sample) for mark in _SEPARATORS}
+    # Spaces also occur inside names and titles, so they must win clearly.
+    separator = max(_SEPARATORS, key=lambda mark: entries[mark] * (0.5 if mark == " " else 1))
+    rows = [(number, _row(line, separator)) for number, line in lines]
     # A leading # makes a comment, unless it is the header's or starts a photo's name.
     rows = [
         (number, cells)
@@ -117,7 +125,7 @@ def _table(text: str, path: Path) -> list[Row]:
             f"{path} has no row that names a photo and says train or test. A split file needs the columns `filename` "
             "and `split`. Restore it, or remove it to have a split made."
         )
-    return rows
+    return rows, separator
 
 
 def _header_and_body(rows: list[Row]) -> tuple[list[str], list[Row]]:
@@ -131,12 +139,29 @@ def _header_and_body(rows: list[Row]) -> tuple[list[str], list[Row]]:
     return below, rows[min(first_photo, entries[-1]) :]
 
 
+def _lacks_id(cells: list[str], column: int, width: int, separator: str) -> bool:
+    """Between spaces, an empty cell leaves no trace but a row that is one short."""
+    cell = _cell(cells, column)
+    return cell.lower() in _NO_ID or (separator == " " and len(cells) < width and not _WHOLE_NUMBER.fullmatch(cell))
+
+
 def _ends_inside_a_name(names: Sequence[str]) -> bool:
-    return _has_photo(names[-2:-1]) and not _has_photo(names[-1:]) and _title(names[-1]) not in _NAME_TITLES
+    """Whether the last name lacks the suffix that the one before it has."""
+    expected = len(names) == 1 or _has_photo(names[-2:-1])
+    return expected and not _has_photo(names[-1:]) and _title(names[-1]) not in _NAME_TITLES
 
 
 def _cut_short(path: Path, line: int) -> InputError:
     return InputError(f"{path} stops in the middle of line {line}. Copy it again, or complete or remove that line.")
+
+
+def _row(line: str, separator: str) -> list[str]:
+    """A line that was added by hand may have another separator than the rest."""
+    cells = _cells(line, separator)
+    if _is_entry(cells) or cells[0].startswith("#"):
+        return cells
+    others = (_cells(line, mark) for mark in _SEPARATORS)
+    return next((other for other in others if _is_entry(other) and _has_photo(other)), cells)
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -146,19 +171,14 @@ def _cells(line: str, separator: str) -> list[str]:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     except csv.Error:
         cells = line.split(separator)
-    cells = [_unquoted(cell) for cell in cells]
-    if separator == " " and _has_photo(cells[1:]) and not _has_photo(cells[:1]) and '"' not in line:
-        cells = _rejoined(cells)
-    return cells
+    return [_unquoted(cell) for cell in cells]
 
 
-def _rejoined(words: list[str]) -> list[str]:
-    """Put a name that has spaces together again, in a table that spaces separate."""
-    end = next(index for index, word in enumerate(words) if _has_photo([word])) + 1
-    start = max((index + 1 for index, word in enumerate(words[:end]) if word.lower() in LABELS), default=0)
-    if any(word.lower() in LABELS for word in words[end:]):
-        start = 1 if words[0].replace(".", "").isdigit() else 0
-    return [*words[:start], " ".join(words[start:end]), *words[end:]]
+def _rejoined(words: list[str], width: int) -> list[str]:
+    """In a table that spaces separate, the words that a row has too many belong to its photo's name."""
+    end = next((index + 1 for index, word in enumerate(words) if _has_photo([word])), 0)
+    start = end - 1 - (len(words) - width)
+    return [*words[:start], " ".join(words[start:end]), *words[end:]] if 0 <= start < end else words
 
 
 def _unquoted(cell: str) -> str:
@@ -217,7 +237,7 @@ def _columns(titles: list[str], body: list[Row], path: Path) -> tuple[int, int, 
         return name_column, split_column, titles.index("id") if "id" in titles else None
     for index in range(max(map(len, entries))):
         filled = [cell for cells in entries if (cell := _cell(cells, index)).lower() not in _NO_ID]
-        if 0 < len(filled) < len(entries) and all(re.fullmatch(r"\d+([.,]0*)?", cell) for cell in filled):
+        if 0 < len(filled) < len(entries) and all(_WHOLE_NUMBER.fullmatch(cell) for cell in filled):
             raise InputError(
                 f"{path} has no header, and column {index + 1} is empty in some rows. If it is the official `id`, "
                 "those rows must be dropped. Add a header row that names the columns, such as filename, id, split."

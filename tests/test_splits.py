@@ -1,0 +1,120 @@
+"""Split files as people save them."""
+
+import csv
+import io
+import time
+
+import numpy as np
+import pytest
+
+from nerfw_ns.dataparsers.splits import generate_split, read_split, write_split
+from nerfw_ns.errors import InputError
+
+TRAIN, TEST = ["007_1.jpg", "Café du parc.JPG", "sub/b.png"], ["t1.jpg", "t2.jpg"]
+ROWS = [(name, "train") for name in TRAIN] + [(name, "test") for name in TEST]
+
+
+def saved(tmp_path, text, name="scene.tsv", encoding="utf-8"):
+    (tmp_path / name).write_bytes(text.encode(encoding))
+    return tmp_path / name
+
+
+@pytest.mark.parametrize("name, counts", [("brandenburg", (763, 10)), ("sacre", (830, 21)), ("taj_mahal", (899, 27))])
+def test_official_counts(real_data, name, counts):
+    split = read_split(real_data / "official-splits" / f"{name}.tsv")
+    assert (len(split.train), len(split.test)) == counts
+
+
+def test_any_way_of_saving_gives_the_same_split(tmp_path):
+    random = np.random.default_rng(0)
+
+    def pick(*options):
+        return options[random.integers(len(options))]
+
+    for _ in range(300):
+        case, end = pick(str.lower, str.upper, str.title), pick("\n", "\r\n", "\r")
+        rows = [[case(title) for title in (pick("filename", "file name", "image"), "id", "split", "dataset")]]
+        rows += [[name, pick("0", "12.0"), case(label), "gate"] for name, label in ROWS]
+        rows.insert(random.integers(1, len(rows)), ["dropped.jpg", pick("", "NaN"), "train", "gate"])
+        order = random.permutation(4)
+        rows = [[row[column] for column in order] for row in rows]
+        rows.insert(random.integers(len(rows)), pick([], ["", "", "", ""], ["# a note"]))
+        rows.insert(0, pick([], ["Train and test photos of the gate"], ["Export", "test"]))
+        text = io.StringIO()
+        quoting = pick(csv.QUOTE_MINIMAL, csv.QUOTE_ALL)
+        csv.writer(text, delimiter=pick(*"\t,;| "), lineterminator=end, quoting=quoting).writerows(rows)
+        content = text.getvalue().removesuffix(pick(end, ""))
+        encoding = pick("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")
+        split = read_split(saved(tmp_path, content, encoding=encoding))
+        assert (split.train, split.test) == (TRAIN, TEST), content
+
+
+@pytest.mark.parametrize("form", ["{}\t{}", "{1},{0}", "{}   {}", "{1} {0}", "{} , {}"])
+def test_no_header_is_needed(tmp_path, form):
+    split = read_split(saved(tmp_path, "".join(form.format(*row) + "\n" for row in ROWS)))
+    assert (split.train, split.test) == (TRAIN, TEST)
+
+
+def test_written_splits_read_back(tmp_path):
+    random = np.random.default_rng(0)
+    alphabet = list("ab1 ,;|'\"#é写/_-.")
+    for _ in range(100):
+        names = [f"{index}{''.join(random.choice(alphabet, 8))}x.jpg" for index in range(random.integers(2, 9))]
+        names[0] = random.choice(["#", "train ", ""]) + names[0]
+        write_split(tmp_path / "split.tsv", names[1:], names[:1])
+        split = read_split(tmp_path / "split.tsv")
+        assert (split.train, split.test) == (names[1:], names[:1])
+
+
+@pytest.mark.parametrize("form", ["{name}\t{id}\t{split}\tgate", "{id}\t{split}\t{name}"])
+def test_a_cut_at_any_byte_gives_an_error_or_only_whole_rows(tmp_path, form):
+    lines = [form.format(name="filename", id="id", split="split")]
+    lines += [form.format(name=name, id=index, split=label) for index, (name, label) in enumerate(ROWS)]
+    whole = "\n".join(lines).encode()
+    path = tmp_path / "scene.tsv"
+    for length in range(len(whole)):
+        path.write_bytes(whole[:length])
+        start = time.process_time()
+        try:
+            split = read_split(path)
+        except InputError as error:
+            assert str(path) in str(error)
+        else:
+            assert split.train + split.test == (TRAIN + TEST)[: whole[:length].rstrip(b"\n").count(b"\n")]
+        assert time.process_time() - start < 1
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("", "no row that names a photo"),
+        ("filename\tsplit\na.jpg\ttrain\nb.jpg\ttrian\n", "line 3: the split of b.jpg is 'trian'"),
+        ("filename\tsplit\na.jpg\ttrain\n\ttest\n", "line 3 has no photo name"),
+        ("a.jpg,train,test\nb.jpg,test,train\n", "columns 2 and 3 could each hold the split"),
+        ("a.jpg,1,train\nb.jpg,,train\n", "no header, and column 2 is empty"),
+        ("PK\x03\x04\x00 and so on", "not a text file"),
+    ],
+)
+def test_ambiguity_is_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read_split(saved(tmp_path, text))
+
+
+def test_lists_are_read_together(tmp_path):
+    saved(tmp_path, "Training photos\r\n\r\n" + "\r\n".join(TRAIN), "Train_List.txt", "utf-16")
+    split = read_split(saved(tmp_path, "\n".join(TEST) + "\n", "test_list.txt"))
+    assert (split.train, split.test, split.rest) == (TRAIN, TEST, None)
+
+
+@pytest.mark.parametrize("count, held", [(1, 0), (2, 1), (4, 2), (17, 2), (100, 5), (3800, 12)])
+def test_generated_splits_do_not_depend_on_order(count, held):
+    names = [f"{index}.jpg" for index in range(count)]
+    split = generate_split(names)
+    assert len(set(split.test)) == held
+    assert sorted(split.train + split.test) == sorted(names)
+    assert generate_split(names[::-1]).test == split.test
+
+
+def test_a_line_added_by_hand_may_use_another_separator(tmp_path):
+    split = read_split(saved(tmp_path, "filename\tsplit\na.jpg\ttrain\nb.jpg\ttrain\nc.jpg test\nd.jpg,test\n"))
+    assert (split.train, split.test) == (["a.jpg", "b.jpg"], ["c.jpg", "d.jpg"])
