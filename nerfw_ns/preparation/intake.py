@@ -1,0 +1,130 @@
+"""From photos as people save them to upright 8-bit JPEG and PNG files, which every tool reads alike."""
+
+import os
+import re
+import shutil
+import struct
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import ExifTags, Image
+
+from nerfw_ns.dataparsers.names import fold
+from nerfw_ns.dataparsers.photos import UnreadablePhotoError, load_photo, read_header
+from nerfw_ns.dataparsers.records import Photo
+from nerfw_ns.dataparsers.text import decode_narrow
+from nerfw_ns.files import staged_file
+from nerfw_ns.preparation.progress import progress_bar
+
+_MIN_SIDE = 32
+_MAX_ASPECT = 20
+_SUFFIXES = {"JPEG": (".jpg", ".jpeg"), "PNG": (".png",)}
+_TAGS = ExifTags.Base
+_FOCAL_TAGS = (
+    _TAGS.FocalLength,
+    _TAGS.FocalLengthIn35mmFilm,
+    _TAGS.FocalPlaneXResolution,
+    _TAGS.FocalPlaneResolutionUnit,
+    _TAGS.ExifImageWidth,
+)
+
+
+@dataclass(frozen=True)
+class Original:
+    name: str
+    path: Path
+    mask_path: Path | None
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A photo as COLMAP sees it: under a number, because not every name is safe with it."""
+
+    original: Original
+    path: Path
+    size: tuple[int, int]
+
+    @property
+    def mask_path(self) -> Path:
+        """Exists only if some pixels are to be ignored."""
+        return self.path.with_suffix(".mask.png")
+
+
+def take_in(originals: Sequence[Original], folder: Path, threads: int) -> tuple[list[Copy], dict[str, str]]:
+    """Copy or convert the photos into `folder`, unless they are there. Also returns why, by name, any are unusable."""
+    copies, rejected = [], {}
+    pool = ThreadPoolExecutor(min(threads, 8))
+    try:
+        jobs = [pool.submit(_copy, original, folder / f"{number:06}") for number, original in enumerate(originals)]
+        with progress_bar("Reading photos", len(jobs)) as report:
+            for done, (original, job) in enumerate(zip(originals, jobs, strict=True), start=1):
+                try:
+                    copies.append(job.result())
+                except UnreadablePhotoError as error:
+                    whose = "" if error.path == original.path else f"its mask {error.path.name}: "
+                    rejected[original.name] = whose + error.reason
+                report(done)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return copies, rejected
+
+
+def scene_names(copies: Sequence[Copy]) -> list[str]:
+    """Each photo's own name, changed only to fit its new format, to be valid text, or to differ from another's."""
+    names, taken = [], set()
+    for copy in copies:
+        name = re.sub(r"[\x00-\x1f\\]", "_", decode_narrow(os.fsencode(copy.original.name)))
+        stem, suffix = os.path.splitext(name)
+        if suffix.lower() not in _SUFFIXES["PNG" if copy.path.suffix == ".png" else "JPEG"]:
+            suffix = copy.path.suffix
+        name, attempt = stem + suffix, 1
+        while fold(name) in taken:
+            attempt += 1
+            name = f"{stem}-{attempt}{suffix}"
+        taken.add(fold(name))
+        names.append(name)
+    return names
+
+
+def _copy(original: Original, stem: Path) -> Copy:
+    header = read_header(original.path)
+    width, height = header.size(header.orientation)
+    if min(width, height) < max(_MIN_SIDE, max(width, height) / _MAX_ASPECT):
+        raise UnreadablePhotoError(original.path, f"at {width}x{height} it is too small or too narrow")
+    with Image.open(original.path) as image:
+        file_format = "JPEG" if image.format == "MPO" else image.format  # Phones append a second picture.
+        is_plain = image.mode in ("RGB", "L") and not image.has_transparency_data and header.orientation == 1
+        exif = _focal_exif(image)
+    # COLMAP reads a focal length only from a JPEG.
+    target_format = "JPEG" if file_format == "JPEG" or exif else "PNG"
+    copy = Copy(original, stem.with_suffix(_SUFFIXES[target_format][0]), (width, height))
+    if copy.path.is_file():
+        return copy
+
+    pixels = load_photo(Photo(original.name, original.path, width, height, original.mask_path, header.orientation))
+    if not pixels[..., 3].all():
+        with staged_file(copy.mask_path) as draft:
+            Image.fromarray(pixels[..., 3]).save(draft)
+    with staged_file(copy.path) as draft:
+        if is_plain and file_format == target_format:
+            shutil.copyfile(original.path, draft)
+        elif target_format == "JPEG":
+            Image.fromarray(pixels[..., :3]).save(draft, quality=97, subsampling=0, exif=exif)
+        else:
+            Image.fromarray(pixels[..., :3]).save(draft, compress_level=3)
+    return copy
+
+
+def _focal_exif(image: Image.Image) -> bytes:
+    """The tags from which COLMAP works out a focal length, and no others. Empty if they are absent or damaged."""
+    with suppress(OSError, ValueError, SyntaxError, TypeError, KeyError, struct.error):
+        original, kept = image.getexif(), Image.Exif()
+        tags = original.get_ifd(ExifTags.IFD.Exif)
+        if _TAGS.FocalLength in tags or _TAGS.FocalLengthIn35mmFilm in tags:
+            kept.update({tag: original[tag] for tag in (_TAGS.Make, _TAGS.Model) if tag in original})
+            kept[ExifTags.IFD.Exif] = {tag: tags[tag] for tag in _FOCAL_TAGS if tag in tags}
+            return kept.tobytes()
+    return b""

@@ -1,0 +1,106 @@
+"""From loose photos to a scene in COLMAP's layout. Importing this module imports pycolmap."""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pycolmap
+from PIL import Image
+
+from nerfw_ns.dataparsers.collection import read_collection
+from nerfw_ns.dataparsers.splits import write_split
+from nerfw_ns.dataparsers.text import counted, some
+from nerfw_ns.errors import InputError
+from nerfw_ns.preparation.contents import find_photos
+from nerfw_ns.preparation.features import extract_features, match_features, thread_count
+from nerfw_ns.preparation.intake import Copy, scene_names, take_in
+from nerfw_ns.preparation.mapping import MIN_PLACED, reconstruct
+from nerfw_ns.preparation.progress import say
+
+UNPLACED_FILE = "unplaced.txt"
+
+
+def pose_photos(root: Path, label: str, scratch: Path, feature_size: int) -> Path:
+    """Build a scene below `scratch` from the photos in `root`, and return its folder."""
+    originals, unplaced = find_photos(root, label)
+    photos, database = scratch / "photos", scratch / "database.db"
+    copies, unreadable = take_in(originals, photos, thread_count())
+    unplaced |= unreadable
+    if len(copies) < MIN_PLACED:
+        raise InputError(
+            f"{label} holds {counted(len(copies), 'usable photo')} and no poses. "
+            f"Give at least {MIN_PLACED} overlapping photos, as JPEG, PNG, TIFF or WebP."
+            + (f" Unusable: {some(_with_reasons(unplaced), 5)}." if unplaced else "")
+        )
+
+    pycolmap.logging.logtostderr, pycolmap.logging.minloglevel = True, int(pycolmap.logging.FATAL)
+    try:
+        extract_features(database, photos, {copy.path.name: max(copy.size) for copy in copies}, feature_size)
+        match_features(database)
+        models = reconstruct(database, photos, scratch / "snapshots")
+    except RuntimeError as error:
+        raise InputError(
+            f"COLMAP failed on {database}: {error}. If the disk is full, free some space and run the same command "
+            f"again. Otherwise delete {scratch} first."
+        ) from error
+    if not models or models[0].num_reg_images() < MIN_PLACED:
+        raise InputError(
+            f"Fewer than {MIN_PLACED} of the {len(copies)} photos in {label} fit together. "
+            "Add sharp photos that overlap and were taken from different spots, or raise --feature-size."
+        )
+
+    groups = [{model.image(image_id).name for image_id in model.reg_image_ids()} for model in models]
+    for copy in copies:
+        if copy.path.name not in groups[0]:
+            unplaced[copy.original.name] = _why_unplaced(copy.path.name, groups)
+    placed = [copy for copy in copies if copy.path.name in groups[0]]
+    scene = scratch / "scene"
+    _write_scene(scene, models[0], placed, unplaced)
+    say(f"Placed {len(placed)} of {len(placed) + len(unplaced)} photos.")
+    if unplaced:
+        say(f"Not placed, as {UNPLACED_FILE} lists: {some(_with_reasons(unplaced), 10)}.")
+    return scene
+
+
+def _why_unplaced(name: str, groups: Sequence[set[str]]) -> str:
+    group = next((group for group in groups if name in group and len(group) >= MIN_PLACED), None)
+    return f"it is in a separate group of {len(group)} photos" if group else "it shares too little with the others"
+
+
+def _with_reasons(unplaced: Mapping[str, str]) -> list[str]:
+    return [f"{name} ({reason})" for name, reason in sorted(unplaced.items())]
+
+
+def _write_scene(
+    scene: Path, model: pycolmap.Reconstruction, placed: Sequence[Copy], unplaced: Mapping[str, str]
+) -> None:
+    if scene.exists():
+        shutil.rmtree(scene)
+    images = {image.name: image for image in model.images.values()}
+    any_masks = any(copy.mask_path.is_file() for copy in placed)
+    for copy, name in zip(placed, scene_names(placed), strict=True):
+        images[copy.path.name].name = name
+        _link(copy.path, scene / "images" / name)
+        if any_masks:  # Other tools want a mask for every photo or for none.
+            mask = scene / "masks" / f"{name}.png"
+            if copy.mask_path.is_file():
+                _link(copy.mask_path, mask)
+            else:
+                mask.parent.mkdir(parents=True, exist_ok=True)
+                Image.new("L", copy.size, 255).save(mask)
+    (scene / "sparse" / "0").mkdir(parents=True)
+    model.write_binary(scene / "sparse" / "0")
+    lines = "".join(f"{name}\t{reason}\n" for name, reason in sorted(unplaced.items()))
+    (scene / UNPLACED_FILE).write_text(lines, encoding="utf-8", errors="surrogateescape")
+    # Reading the scene back proves that the model was written whole, and keeps suspect photos out of the test split.
+    split = read_collection(scene).listed
+    write_split(scene / "split.tsv", split.train, split.test)
+
+
+def _link(file: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(file, target)
+    except OSError:  # FAT and some network disks have no hard links.
+        shutil.copyfile(file, target)
