@@ -7,11 +7,13 @@ import shutil
 import subprocess
 import sys
 import unicodedata
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from conftest import REPOSITORY
+from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParserConfig
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from PIL import Image
 from tiny_scenes import HEIGHT, WIDTH, gradient, names_in, parse, ray_misses, tiny_scene
@@ -336,6 +338,14 @@ def test_transforms_json_agrees_with_the_hosts_own_parser(tmp_path):
     assert torch.allclose(ours.cameras.distortion_params, theirs.cameras.distortion_params)
     poses = [outputs.transform_poses_to_original_space(outputs.cameras.camera_to_worlds) for outputs in (ours, theirs)]
     assert torch.allclose(*poses, atol=1e-4)
+
+
+def test_the_hosts_colmap_parser_gives_records(root):
+    config = ColmapDataParserConfig(data=root, colmap_path=Path("sparse/0"), downscale_factor=1, eval_mode="all")
+    records = records_of(config.setup().get_dataparser_outputs("train"))
+    assert [photo.name for photo in records.photos] == NAMES
+    assert records.points.shape == (40, 3)
+    np.testing.assert_array_equal(load_photo(records.photos[0])[..., :3], gradient())
 
 
 def test_transforms_json_takes_observations_from_its_colmap_model(tmp_path):

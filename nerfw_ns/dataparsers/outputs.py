@@ -75,7 +75,7 @@ def records_of(outputs: DataparserOutputs) -> SplitRecords:
     return SplitRecords(
         photos=photos,
         points=points.float() if points is not None and len(points) else None,
-        bounded=synthetic,
+        bounded=synthetic and bool(outputs.scene_box.aabb.abs().max() <= 1),
         protocol="whole" if synthetic else "right-half",
     )
 

@@ -69,7 +69,7 @@ class SplitRecords:
     observations: Observations | None = None
     """Training split only."""
     bounded: bool = False
-    """Everything lies inside the scene box, before a white background."""
+    """Everything lies inside [-1, 1]³, before a white background."""
     protocol: Literal["right-half", "whole"] = "right-half"
     """`right-half` fits a held-out photo's look on its left half; `whole` scores it in training photo 0's look."""
     warnings: tuple[str, ...] = ()

@@ -122,7 +122,7 @@ def _pose(matrix: object) -> Float[np.ndarray, "3 4"]:
 
 
 def _lens(values: Json, name: str, path: Path) -> Lens:
-    model = str(values.get("camera_model", "OPENCV_FISHEYE" if values.get("is_fisheye") else "OPENCV")).upper()
+    model = str(values.get("camera_model", "OPENCV_FISHEYE" if values.get("is_fisheye") else "OPENCV")).strip().upper()
     if COLMAP_MODELS.get(model) is None:
         raise unsupported_model(model, path)
     if model == "FULL_OPENCV" and any(float(values.get(key, 0)) for key in ("k4", "k5", "k6")):
