@@ -1,0 +1,136 @@
+"""Comparing a backend with the reference, so that a wrong kernel cannot train silently."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from nerfw_ns.kernels.course import Course
+from nerfw_ns.kernels.layout import GridLayout
+from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend
+
+TOLERANCE = 2e-3
+HALF_TOLERANCE = 2e-2
+"""For results that pass through float16. Both are shares of the largest expected value."""
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The defaults leave tiles partly empty, and compile to the same tiles as `nerfw` does on a GPU."""
+
+    rays: int = 37
+    samples: int = 29
+    bins: int = 180
+    hidden: int = 64
+    layout: GridLayout = GridLayout.build(levels=4, features=4, base_resolution=5, growth=2.3, log2_entries=11)  # noqa: RUF009
+
+
+class Difference(NamedTuple):
+    kernel: str
+    error: float
+    """The worst over the kernel's values and gradients. Infinite if any is NaN or has the wrong shape."""
+    tolerance: float
+
+
+class WrongKernel(Exception):
+    """A backend disagrees with the reference."""
+
+
+class _Case(NamedTuple):
+    kernel: str
+    run: Callable[..., Sequence[Tensor | None]]
+    """Takes a backend, then `variables`, then `constants`."""
+    variables: Sequence[Tensor]
+    constants: Sequence[Tensor] = ()
+    autocasts: bool = False
+
+
+def verify(backend: TorchBackend, device: torch.device) -> None:
+    for kernel, error, tolerance in compare(backend, device, Sizes()):
+        if error > tolerance:
+            raise WrongKernel(f"its {kernel} differs from the reference by {error:.2g} (allowed: {tolerance:g})")
+
+
+def compare(backend: TorchBackend, device: torch.device, sizes: Sizes) -> list[Difference]:
+    """Every kernel on `device` against the reference on the CPU. Uses no global random state, and works in any mode."""
+    differences = []
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        for case in _cases(sizes):
+            expected = _results(case, TorchBackend(), torch.device("cpu"), half=False)
+            for half in (False, True) if case.autocasts else (False,):
+                actual = _results(case, backend, device, half)
+                error = max(relative_error(*pair) for pair in zip(actual, expected, strict=True))
+                name, tolerance = (f"{case.kernel} in float16", HALF_TOLERANCE) if half else (case.kernel, TOLERANCE)
+                differences.append(Difference(name, error, tolerance))
+    return differences
+
+
+def relative_error(actual: Tensor, expected: Tensor) -> float:
+    if actual.shape != expected.shape or not actual.isfinite().all():
+        return float("inf")
+    return float((actual.to(expected) - expected).abs().max() / expected.abs().max())
+
+
+def _results(case: _Case, backend: TorchBackend, device: torch.device, half: bool) -> list[Tensor]:
+    variables = [value.detach().to(device).requires_grad_() for value in case.variables]
+    with torch.autocast(device.type, torch.float16, enabled=half, cache_enabled=False):
+        outputs = case.run(backend, *variables, *(value.to(device) for value in case.constants))
+    results = [value for value in outputs if value is not None]
+    if variables:
+        generator = torch.Generator().manual_seed(1)
+        slopes = [(torch.rand(value.shape, generator=generator) * 2 - 0.5).to(value) for value in results]
+        with torch.autocast(device.type, enabled=False):
+            results += torch.autograd.grad(results, variables, slopes)
+    return [value.detach() for value in results]
+
+
+def _cases(sizes: Sizes) -> Iterator[_Case]:
+    generator = torch.Generator().manual_seed(0)
+    rays, samples, layout = sizes.rays, sizes.samples, sizes.layout
+
+    def uniform(*shape: int) -> Tensor:
+        return torch.rand(shape, generator=generator)
+
+    def normal(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator)
+
+    # The slope jumps at a cell's face, so there a last digit could change it.
+    positions = uniform(rays * samples, 3)
+    within = (positions[..., None] * torch.tensor(layout.scales) + 0.5).frac()
+    positions = positions[((within - 0.5).abs() < 0.49).flatten(1).all(1)]
+    table = normal(layout.num_parameters)
+    yield _Case("hash grid", lambda b, *inputs: [b.encode(*inputs, layout)], [positions, table], autocasts=True)
+
+    depths = [uniform(rays, samples) ** 4 * (8 / samples) for _ in range(2)]
+    yield _Case("compositing", lambda b, static: b.composite(static), depths[:1])
+    yield _Case("joint compositing", lambda b, *both: b.composite(*both), depths)
+
+    origins = normal(rays, 3) * 1.5
+    directions = F.normalize(normal(rays, 3) * 0.7 - origins, dim=-1)
+    course = Course.plan(origins, directions, uniform(rays) * 0.3, torch.full((rays,), 16.0))
+    grid, jitter = normal(16, 16, 16), uniform(rays)
+
+    def sample(backend: TorchBackend, grid: Tensor, jitter: Tensor, *course: Tensor) -> Sequence[Tensor]:
+        return backend.sample(Course(*course), Proposal(grid, sizes.bins, 2.0), jitter, samples)
+
+    yield _Case("sampling", sample, [], [grid - 1, jitter, *course])
+
+    def loss(backend: TorchBackend, grid: Tensor, jitter: Tensor, edges: Tensor, *rest: Tensor) -> Sequence[Tensor]:
+        return [backend.proposal_loss(Course(*rest[1:]), Proposal(grid, sizes.bins, 2.0), jitter, edges, rest[0])]
+
+    edges, weights = uniform(rays, samples + 1).sort().values, normal(rays, samples + 1).softmax(-1)[:, :-1]
+    yield _Case("proposal loss", loss, [grid], [jitter, edges, weights, *course])
+
+    def integrate(backend: TorchBackend, encoded: Tensor, *rest: Tensor) -> Sequence[Tensor]:
+        return backend.integrate(encoded, rest[-1], DensityNetwork(*rest[:-1]))
+
+    # Multiples of 1/4 and 1/16 multiply exactly in float16 and TF32, so no rounding can flip a ReLU.
+    encoded = (normal(rays * samples, layout.levels, layout.features) * 4).round() / 4
+    hidden_weight = (normal(layout.levels * layout.features, sizes.hidden) * 3).round() / 16
+    hidden_bias = (normal(sizes.hidden) * 16).round() / 64 + 1 / 128
+    network = [hidden_weight, hidden_bias, normal(sizes.hidden) * sizes.hidden**-0.5, torch.zeros(1)]
+    lengths = uniform(rays, samples) * (2 / samples)
+    yield _Case("density network", integrate, [encoded, *network], [lengths], autocasts=True)

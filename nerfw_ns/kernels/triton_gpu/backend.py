@@ -1,0 +1,55 @@
+"""GPU kernels in Triton, compiled on first use and cached on disk. None makes the host wait."""
+
+import torch
+from torch import Tensor
+
+from nerfw_ns.kernels.course import Course, Samples
+from nerfw_ns.kernels.layout import GridLayout
+from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend
+from nerfw_ns.kernels.triton_gpu import sampling
+from nerfw_ns.kernels.triton_gpu.composite import Composite
+from nerfw_ns.kernels.triton_gpu.course import pack_course
+from nerfw_ns.kernels.triton_gpu.hash_grid import Encode
+from nerfw_ns.kernels.triton_gpu.integrate import MAX_TILE, Integrate
+from nerfw_ns.kernels.triton_gpu.launch import dense, padded
+from nerfw_ns.kernels.triton_gpu.proposal import ProposalLoss
+
+
+class TritonBackend(TorchBackend):
+    """See `TorchBackend` for each method's meaning and shapes.
+
+    Under float16 autocast the encoding and its product with the first layer are float16. All else is float32.
+    """
+
+    name = "triton"
+
+    def encode(self, positions: Tensor, table: Tensor, layout: GridLayout) -> Tensor:
+        half = table.device.type in ("cpu", "cuda") and _autocasts_to_half(table.device.type)
+        dtype = torch.float16 if half else torch.float32
+        return Encode.apply(dense(positions), dense(table), layout, dtype).permute(2, 0, 1)
+
+    def composite(self, static: Tensor, transient: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        if transient is None:
+            return Composite.apply(dense(static))[0], None
+        return Composite.apply(dense(static), dense(transient.expand_as(static)))
+
+    @torch.no_grad()
+    def sample(self, course: Course, proposal: Proposal, jitter: Tensor, count: int) -> Samples:
+        return sampling.sample(course, proposal, jitter, count)
+
+    def proposal_loss(
+        self, course: Course, proposal: Proposal, jitter: Tensor, edges: Tensor, weights: Tensor
+    ) -> Tensor:
+        grid, packed = dense(proposal.log_density), pack_course(course, jitter)
+        return ProposalLoss.apply(grid, packed, proposal, dense(edges), dense(weights.detach())).mean()
+
+    def integrate(self, encoded: Tensor, lengths: Tensor, net: DensityNetwork) -> tuple[Tensor, Tensor]:
+        units = len(net.hidden_bias)
+        if padded(lengths.shape[1]) * padded(units) > MAX_TILE or lengths.requires_grad:
+            return super().integrate(encoded, lengths, net)
+        products = (encoded.flatten(1) @ net.hidden_weight).contiguous().view(*lengths.shape, units)
+        return Integrate.apply(products, *map(dense, (lengths, net.hidden_bias, net.density_weight, net.density_bias)))
+
+
+def _autocasts_to_half(device_type: str) -> bool:
+    return torch.is_autocast_enabled(device_type) and torch.get_autocast_dtype(device_type) == torch.float16

@@ -1,0 +1,185 @@
+"""Reading the proposal grid along rays, and training it. Tiles are [ray, bin].
+
+Rows past the last ray repeat it, so that only stores need a mask.
+"""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from jaxtyping import Float
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from nerfw_ns.kernels.reference import Proposal
+from nerfw_ns.kernels.triton_gpu.course import place_bins
+from nerfw_ns.kernels.triton_gpu.launch import dense, launch, padded, programs, rows_per_program
+from nerfw_ns.kernels.triton_gpu.optics import MAX_LOG_DENSITY, density, opacity
+
+
+@triton.jit
+def _tile(rays: int, bins: int, RAYS: tl.constexpr, BINS: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """Rays [ray, 1], bins [1, bin], and which pairs exist."""
+    ray = tl.program_id(0).to(tl.int64) * RAYS + tl.arange(0, RAYS)[:, None]
+    step = tl.arange(0, BINS)[None, :]
+    return tl.minimum(ray, rays - 1), step, (ray < rays) & (step < bins)
+
+
+@triton.jit
+def _straddle(coordinate: tl.tensor, side: int) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """The grid planes below and above a coordinate in [0, 1], and its place between them. NaN reads plane 0."""
+    scaled = coordinate * (side - 1)
+    below = tl.floor(tl.where(scaled > 0, scaled, 0.0))
+    plane = tl.minimum(below.to(tl.int32), side - 1)
+    return plane, tl.minimum(plane + 1, side - 1), scaled - below
+
+
+@triton.jit
+def _log_density(grid: tl.tensor, side: int, x: tl.tensor, y: tl.tensor, z: tl.tensor, live: tl.tensor) -> tl.tensor:
+    x0, x1, fx = _straddle(x, side)
+    y0, y1, fy = _straddle(y, side)
+    z0, z1, fz = _straddle(z, side)
+    total = tl.full(x.shape, 0.0, tl.float32)
+    for k in tl.static_range(2):
+        for j in tl.static_range(2):
+            row = grid + ((z1 if k else z0) * side + (y1 if j else y0)).to(tl.int64) * side
+            along = tl.load(row + x0, live, 0.0) * (1 - fx) + tl.load(row + x1, live, 0.0) * fx
+            total += along * (fy if j else 1 - fy) * (fz if k else 1 - fz)
+    return total
+
+
+@triton.jit(do_not_specialize=["rays"])
+def proposal_opacity(
+    course: tl.tensor,
+    grid: tl.tensor,
+    absorbed: tl.tensor,
+    rays: int,
+    bins: int,
+    side: int,
+    extent: float,
+    RAYS: tl.constexpr,
+    BINS: tl.constexpr,
+) -> None:
+    ray, step, live = _tile(rays, bins, RAYS, BINS)
+    x, y, z, length = place_bins(course, ray, step, bins, extent)
+    depth = tl.where(live, density(_log_density(grid, side, x, y, z, live)) * length, 0.0)
+    tl.store(absorbed + ray * bins + step, opacity(tl.cumsum(depth, 1)), live)
+
+
+@triton.jit(do_not_specialize=["rays"])
+def proposal_loss_forward(
+    course: tl.tensor,
+    grid: tl.tensor,
+    edges: tl.tensor,
+    weights: tl.tensor,
+    losses: tl.tensor,
+    slopes: tl.tensor,
+    rays: int,
+    bins: int,
+    side: int,
+    extent: float,
+    SAMPLES: tl.constexpr,
+    RAYS: tl.constexpr,
+    BINS: tl.constexpr,
+) -> None:
+    """Each ray's loss, and its slope in each bin's log density."""
+    ray, step, live = _tile(rays, bins, RAYS, BINS)
+    ending = tl.full((RAYS, BINS), 0.0, tl.float32)
+    for sample in range(SAMPLES):
+        edge = edges + ray * (SAMPLES + 1) + sample
+        middle = tl.floor((tl.load(edge) + tl.load(edge + 1)) * (bins * 0.5))
+        holder = tl.minimum(tl.where(middle > 0, middle, 0.0), bins - 1.0)
+        ending += tl.where(holder == step.to(tl.float32), tl.load(weights + ray * SAMPLES + sample), 0.0)
+    passing = 1 - tl.cumsum(ending, 1)
+    passing = tl.where(passing < 0, 0.0, passing)
+
+    x, y, z, length = place_bins(course, ray, step, bins, extent)
+    log_density = _log_density(grid, side, x, y, z, live)
+    depth = density(log_density) * length
+    stopped = 1e-9 + opacity(depth)
+    loss = tl.sum(tl.where(live, passing * depth - ending * tl.log(stopped), 0.0), 1)
+    row = tl.program_id(0).to(tl.int64) * RAYS + tl.arange(0, RAYS)
+    tl.store(losses + row, loss, row < rays)
+    slope = (passing - ending * tl.exp(-depth) / stopped) * depth
+    tl.store(slopes + ray * bins + step, tl.where(log_density > MAX_LOG_DENSITY, 0.0, slope), live)
+
+
+@triton.jit(do_not_specialize=["rays"])
+def proposal_loss_backward(
+    course: tl.tensor,
+    d_grid: tl.tensor,
+    slopes: tl.tensor,
+    d_losses: tl.tensor,
+    rays: int,
+    bins: int,
+    side: int,
+    extent: float,
+    RAYS: tl.constexpr,
+    BINS: tl.constexpr,
+) -> None:
+    ray, step, live = _tile(rays, bins, RAYS, BINS)
+    gradient = tl.load(slopes + ray * bins + step, live, 0.0) * tl.load(d_losses + ray)
+    useful = live & (gradient != 0)
+    x, y, z, _ = place_bins(course, ray, step, bins, extent)
+    x0, x1, fx = _straddle(x, side)
+    y0, y1, fy = _straddle(y, side)
+    z0, z1, fz = _straddle(z, side)
+    for k in tl.static_range(2):
+        for j in tl.static_range(2):
+            row = d_grid + ((z1 if k else z0) * side + (y1 if j else y0)).to(tl.int64) * side
+            share = gradient * (fy if j else 1 - fy) * (fz if k else 1 - fz)
+            tl.atomic_add(row + x0, share * (1 - fx), useful, sem="relaxed")
+            tl.atomic_add(row + x1, share * fx, useful, sem="relaxed")
+
+
+def absorbed_by_bin(course: Float[Tensor, "ray column"], proposal: Proposal) -> Float[Tensor, "ray bin"]:
+    """The share of a packed course's light that the proposal has stopped by the end of each bin."""
+    absorbed = course.new_empty((len(course), proposal.bins))
+    _launch(proposal_opacity, proposal, course, dense(proposal.log_density), absorbed)
+    return absorbed
+
+
+class ProposalLoss(torch.autograd.Function):
+    """Each ray's loss. `grid` is the proposal's log density, dense, and alone gets a gradient."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        grid: Float[Tensor, "z y x"],
+        course: Float[Tensor, "ray column"],
+        proposal: Proposal,
+        edges: Float[Tensor, "ray sample+1"],
+        weights: Float[Tensor, "ray sample"],
+    ) -> Float[Tensor, " ray"]:
+        losses, slopes = grid.new_empty(len(course)), grid.new_empty((len(course), proposal.bins))
+        _launch(proposal_loss_forward, proposal, course, grid, edges, weights, losses, slopes, SAMPLES=weights.shape[1])
+        ctx.save_for_backward(course, slopes)
+        ctx.proposal = proposal
+        return losses
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_losses: Tensor) -> tuple[Tensor | None, ...]:
+        course, slopes = ctx.saved_tensors
+        d_grid = slopes.new_zeros(ctx.proposal.log_density.shape)
+        _launch(proposal_loss_backward, ctx.proposal, course, d_grid, slopes, dense(d_losses))
+        return d_grid, None, None, None, None
+
+
+def _launch(kernel: Any, proposal: Proposal, course: Tensor, *arguments: Tensor, **constants: int) -> None:
+    rays, side = len(course), len(proposal.log_density)
+    if proposal.log_density.shape != (side, side, side):
+        raise ValueError(f"a proposal grid is a cube, not {proposal.log_density.shape}")
+    block = rows_per_program(proposal.bins, 256)
+    sizes = (rays, proposal.bins, side, float(proposal.extent))
+    launch(
+        kernel,
+        (programs(rays, block),),
+        course,
+        *arguments,
+        *sizes,
+        RAYS=block,
+        BINS=padded(proposal.bins),
+        **constants,
+    )
