@@ -63,7 +63,7 @@ def paper_config(cuda: bool) -> NerfwTrainerConfig:
 
 
 def _grid_optimizers() -> dict[str, Any]:
-    rates = {"grids": 2e-2, "networks": 4e-3, "codes": 1e-2}
+    rates = {"grids": 3e-2, "networks": 6e-3, "codes": 1e-2}
     groups = {name: (FusedAdamConfig(lr=rate, eps=1e-15), Schedule()) for name, rate in rates.items()}
     groups["proposal"] = (FusedAdamConfig(lr=0.15, eps=1e-9), Schedule(final=0.2))
     return {name: {"optimizer": adam, "scheduler": schedule} for name, (adam, schedule) in groups.items()}

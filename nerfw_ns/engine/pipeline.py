@@ -17,6 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from nerfw_ns.data.datamanager import NerfwDataManager, NerfwDataManagerConfig
 from nerfw_ns.engine import checkpoints
+from nerfw_ns.engine.process import tune_process
 from nerfw_ns.errors import InputError, exit_on_input_error
 from nerfw_ns.evaluation.fitting import fit_look, left_half
 from nerfw_ns.evaluation.pictures import panels
@@ -58,7 +59,7 @@ class NerfwPipeline(VanillaPipeline):
         Pipeline.__init__(self)  # The host's own constructor can wrap a model in DDP only on CUDA.
         self.config, self.test_mode, self.world_size = config, test_mode, world_size
         self.run = config.datamanager.opened_run
-        torch.set_flush_denormal(True)
+        tune_process()
         self.datamanager = config.datamanager.setup(
             device=device, test_mode=test_mode, world_size=world_size, local_rank=local_rank
         )
@@ -88,6 +89,13 @@ class NerfwPipeline(VanillaPipeline):
             backend = self.model.kernels()
         if comms.is_main_process():
             CONSOLE.print(f"nerfw backend: {backend.name} on {self.model.device.type}", highlight=False)
+
+    @property
+    def appearance_panel(self) -> Any:
+        """The host's viewer finds its controls by reading every attribute. Nothing else reads this one."""
+        from nerfw_ns.viewer.panel import AppearancePanel
+
+        return AppearancePanel(self.model)
 
     def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:  # type: ignore[override]
         return checkpoints.pack_model(self.model)

@@ -54,7 +54,7 @@ class WildModelConfig(ModelConfig):
     """λ_u, the weight of the penalty on transient density."""
     near_share: float = 0.5
     """Rays start this share of the way from the camera to the nearest sparse points."""
-    look_prior: float = 1e-4
+    look_prior: float = 6e-3
     """When a look is fitted to a new photo, how strongly it is held to the training photos' looks."""
     lpips_net: Literal["alex", "vgg"] = "alex"
     """The network behind the LPIPS score."""
@@ -78,6 +78,8 @@ class WildModel(Model):
         self.step = 0
         self.held_out_look: Callable[[int], Tensor] = lambda photo: self.looks.default()
         """The pipeline, which can read photos, replaces this with the fit to a photo's left half."""
+        self.viewer_frame: Callable[[Cameras, OrientedBox | None], Outputs] | None = None
+        """An open viewer draws its frames with this, in the look that its panel shows."""
 
     def kernels(self) -> TorchBackend:
         return select_backend(self.config.backend, self.device)
@@ -175,6 +177,8 @@ class WildModel(Model):
         return self.render_marched(self.march_rays(ray_bundle), self.looks.default(), normals=True)
 
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> Outputs:
+        if self.viewer_frame is not None:
+            return self.viewer_frame(camera, obb_box)
         rays = camera.generate_rays(camera_indices=0, keep_shape=True, obb_box=obb_box)
         return self._render_for_host(rays, camera.metadata)
 

@@ -49,5 +49,5 @@ class RayBounds(nn.Module):
             low, high = (-1 - origins) * inverse, (1 - origins) * inverse
             near = torch.minimum(low, high).amax(-1).clamp(0, 1e3)
             return near, torch.maximum(torch.maximum(low, high).amin(-1), near)
-        near = torch.minimum(self.near_share * clearance, 0.7 * self.to_ground(origins, directions))
+        near = torch.minimum(self.near_share * clearance, 0.9 * self.to_ground(origins, directions))
         return near, origins.norm(dim=-1) + self.beyond

@@ -1,7 +1,7 @@
 """Loss terms, one value per ray, in float32."""
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 
@@ -37,9 +37,16 @@ def distortion_loss(
 
 
 def depth_loss(
-    edges: Float[Tensor, "ray sample+1"], weights: Float[Tensor, "ray sample"], target: Float[Tensor, " ray"]
+    edges: Float[Tensor, "ray sample+1"],
+    weights: Float[Tensor, "ray sample"],
+    target: Float[Tensor, " ray"],
+    grounded: Bool[Tensor, " ray"],
 ) -> Float[Tensor, " ray"]:
-    """How far, in s, a ray's weight must move to end at `target`. Weight that escapes counts from s = 1."""
+    """How far, in s, a ray's weight must move to end at `target`. What passes every sample ends at s = 1.
+
+    That is on the ground for `grounded` rays. For others it is the sky, which is never a cheap place for a point.
+    """
     middles = (edges[:, 1:] + edges[:, :-1]) / 2
-    escape = (1 - target).clamp(min=0.25)
+    target = target.clamp(0, 1)
+    escape = torch.where(grounded, 1 - target, (1 - target).clamp(min=0.25))
     return (weights * ((middles - target[:, None]).abs() - escape[:, None])).sum(-1) + escape

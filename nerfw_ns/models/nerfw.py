@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
+from jaxtyping import Bool, Float
 from nerfstudio.cameras.rays import RayBundle
 from torch import Tensor, nn
 
@@ -13,10 +14,23 @@ from nerfw_ns.fields.geometry import GeometryField
 from nerfw_ns.fields.hash_grid import HashGrid
 from nerfw_ns.fields.shading import CameraResponse, SkyShader, SurfaceShader
 from nerfw_ns.fields.transient import TransientField
-from nerfw_ns.kernels.course import Course
+from nerfw_ns.kernels.course import Course, Samples, to_grid
 from nerfw_ns.kernels.reference import Proposal
 from nerfw_ns.models.base import Marched, Outputs, WildModel, WildModelConfig, median_depth
 from nerfw_ns.models.losses import depth_loss, distortion_loss, matte_loss, uncertainty_terms
+
+
+GROUND_THICKNESS = 1e9
+"""A ray that comes down on the ground plane spends its last sample there, on an interval too long to pass."""
+
+
+class Trace(NamedTuple):
+    marched: Marched
+    course: Course
+    samples: Samples
+    weights: Float[Tensor, "ray sample"]
+    grounded: Bool[Tensor, " ray"]
+    """Whether the last sample is on the ground plane."""
 
 
 @dataclass
@@ -54,18 +68,18 @@ class NerfwModelConfig(WildModelConfig):
     """Size of each level's table in the transient field."""
     depth_weight: float = 0.05
     """Pull of rays through sparse points towards those points."""
-    ground_weight: float = 0.02
+    ground_weight: float = 0.002
     """Pull of descending rays towards the ground plane."""
     distortion_weight: float = 0.01
     """Pull of each ray's weight together."""
     sky_weight: float = 0.002
     """Penalty on density where the sky alone would explain the pixel."""
-    code_noise: float = 0.0
+    code_noise: float = 0.25
     code_decay: float = 1e-4
-    clutter: float = 1.0
-    noise_min: float = 0.008
+    clutter: float = 0.5
+    noise_min: float = 0.012
     noise_max: float = 0.06
-    posterior: float = 0.0
+    posterior: float = 1.0
     sky_tolerance: float = 0.06
     x: dict[str, float] = field(default_factory=dict)
 
@@ -107,27 +121,34 @@ class NerfwModel(WildModel):
     def _proposal(self) -> Proposal:
         return Proposal(self.proposal, self.config.proposal_bins, self.extent)
 
-    def _trace(self, course: Course, jitter: Tensor) -> tuple[Marched, Tensor, Tensor, Tensor]:
-        """What shading needs, then the samples' edges, distances and weights."""
+    def _trace(self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, jitter: Tensor) -> Trace:
+        floor = self.bounds.to_ground(origins, directions)
+        grounded = (near < floor) & (floor < far)
+        far = torch.where(grounded, floor, far)
+        course = Course.plan(origins, directions, near, far)
         samples = self.kernels().sample(course, self._proposal(), jitter, self.config.num_samples)
+        if self.bounds.ground is not None:
+            samples.positions[:, -1] = torch.where(
+                grounded[:, None], to_grid(origins + directions * far[:, None], self.extent), samples.positions[:, -1]
+            )
+            samples.distances[:, -1] = torch.where(grounded, far, samples.distances[:, -1])
+            samples.lengths[:, -1].masked_fill_(grounded, GROUND_THICKNESS)
         weights, features = self.geometry(samples, self.kernels())
         accumulation = weights.sum(-1, keepdim=True)
         marched = {
-            "origins": course.origins,
-            "directions": course.directions,
+            "origins": origins,
+            "directions": directions,
             "accumulation": accumulation,
             "features": features * (1 / (accumulation + 0.01)),
         }
-        return marched, samples.edges, samples.distances, weights
+        return Trace(marched, course, samples, weights, grounded)
 
     def march(self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor) -> Marched:
-        marched, _, distances, weights = self._trace(
-            Course.plan(origins, directions, near, far), torch.full_like(near, 0.5)
-        )
+        trace = self._trace(origins, directions, near, far, torch.full_like(near, 0.5))
         nothing = origins.norm(dim=-1) + (2.0 if self.scene.bounded else self.BEYOND)
-        return marched | {
-            "depth": median_depth(distances, weights, nothing),
-            "accumulation": marched["accumulation"].clamp(0, 1),
+        return trace.marched | {
+            "depth": median_depth(trace.samples.distances, trace.weights, nothing),
+            "accumulation": trace.marched["accumulation"].clamp(0, 1),
         }
 
     def shade(self, marched: Marched, look: Tensor, pixels: Tensor | None = None) -> Tensor:
@@ -160,16 +181,21 @@ class NerfwModel(WildModel):
             "transient_alpha": alpha,
             "beta": alpha * layer.beta + self.config.beta_min,
             "transient_depth": layer.optical_depth,
-            "noise": self.config.noise_min + (self.config.noise_max - self.config.noise_min) * layer.noise,
+            "noise": self.config.noise_min + (self.config.noise_max - self.config.noise_min) * layer.noise + (0 if self.sky is None else self.config.x.get("skynoise", 0.04) * (1 - seen[:, -1:])),
         }
 
     def normals(self, points: Tensor) -> Tensor:
-        return self.geometry.normals(points, self.kernels())
+        normals, ground = self.geometry.normals(points, self.kernels()), self.bounds.ground
+        if ground is None:
+            return normals
+        return torch.where(((points @ ground[:3] + ground[3]).abs() < 1e-4)[:, None], ground[:3], normals)
 
     def training_outputs(self, rays: RayBundle, near: Tensor, far: Tensor) -> Outputs:
         photos, pixels = rays.camera_indices[:, 0], rays.metadata["pixel"]
-        course, jitter = Course.plan(rays.origins, rays.directions, near, far), torch.rand_like(near)
-        marched, edges, _, weights = self._trace(course, jitter)
+        jitter = torch.rand_like(near)
+        marched, course, samples, weights, grounded = self._trace(rays.origins, rays.directions, near, far, jitter)
+        edges = samples.edges
+        weights = weights.masked_fill(samples.lengths == GROUND_THICKNESS, 0)
         look = self.looks(photos)
         noisy = look
         if self.config.code_noise and self.config.use_appearance:
@@ -183,6 +209,7 @@ class NerfwModel(WildModel):
             "weights": weights,
             "course": course,
             "look": look,
+            "grounded": grounded,
         }
         if self.transient is not None:
             outputs |= self._transient(marched, photos, pixels, rgb)
@@ -198,32 +225,28 @@ class NerfwModel(WildModel):
         miss = outputs["rgb"] - photo
         losses, trust = {}, counts
         if self.transient is not None:
-            matte, occluded = matte_loss(miss.detach(), outputs["transient_depth"], outputs["noise"], config.clutter)
+            matte, occluded = matte_loss((miss - config.x.get("k", 0.5) * miss.mean(-1, True)).detach(), outputs["transient_depth"], outputs["noise"], config.clutter / (1 - config.x.get("k", 0.5)))
             colour, log_beta = uncertainty_terms(outputs["rgb_full"], photo, outputs["beta"])
             losses["matte"] = (counts * matte).mean()
-            losses["transient_colour"] = 0.1 * (counts * colour).mean()
-            losses["log_beta"] = 0.1 * (counts * log_beta).mean()
+            losses["transient_colour"] = config.x.get('tc', 0.5) * (counts * colour).mean()
+            losses["log_beta"] = config.x.get('tc', 0.5) * (counts * log_beta).mean()
             losses["transient_density"] = config.transient_weight * outputs["transient_depth"].mean()
-            doubt = torch.lerp(outputs["transient_alpha"], occluded, config.posterior)
+            lo, hi = config.x.get("lo", 0.2), config.x.get("hi", 0.7)
+            doubt = ((outputs["transient_alpha"] - lo) / (hi - lo)).clamp(0, 1) * (1 - config.posterior * (1 - occluded))
             trust = counts * (1 - (self.progress / config.x.get("ramp", 0.15)).clamp(max=config.x.get("cap", 0.99)) * doubt)
         huber = config.x.get("huber", 0.2)
         losses["static_colour"] = 2 * (trust * torch.nn.functional.huber_loss(outputs["rgb"], photo, reduction="none", delta=huber)).mean()
         losses["distortion"] = config.distortion_weight * distortion_loss(edges, weights).mean()
         if sparse := len(batch["distance"]):
             target = Course(*(part[:sparse] for part in course)).fraction(batch["distance"])
-            pull = depth_loss(edges[:sparse], weights[:sparse], target)
+            pull = depth_loss(edges[:sparse], weights[:sparse], target, outputs["grounded"][:sparse])
             losses["depth"] = config.depth_weight * (pull * counts[:sparse, 0]).mean()
-        descending = torch.zeros_like(counts)
-        if self.bounds.ground is not None:
-            hit = self.bounds.to_ground(course.origins, course.directions)
-            descending = (hit < self.BEYOND).float()[:, None]
-            early = (hit < course.closest.clamp(min=0) + config.x.get("gpast", 0.0)).float()[:, None]
-            # Short of the landmark a ray should end on the ground; further on, anywhere before it.
-            ahead = (edges[:, 1:] + edges[:, :-1]) / 2 - course.fraction(hit)[:, None]
-            cost = torch.maximum(ahead, -ahead * early)
-            losses["ground"] = config.ground_weight * (descending * ((weights * (cost - 0.5)).sum(-1, keepdim=True) + 0.5)).mean()
-        like_sky = torch.exp(-(outputs["sky"] - photo).square().mean(-1, keepdim=True) / config.sky_tolerance**2)
-        losses["sky"] = config.sky_weight * (like_sky * counts * (1 - descending) * outputs["accumulation"]).mean()
+        like_sky = torch.exp(-(outputs["sky"] - photo).square().mean(-1) / config.sky_tolerance**2)
+        haze = torch.where(outputs["grounded"], config.ground_weight, config.sky_weight * like_sky * counts[:, 0])
+        opacity = weights.sum(-1)
+        if self.sky is not None:
+            haze = haze + config.x.get("bin", 0.004) * (1 - opacity)
+        losses["haze"] = (haze * opacity).mean()
         if config.use_appearance:
             losses["look"] = config.code_decay * outputs["look"].square().sum(-1).mean()
         if "proposal_loss" in outputs:

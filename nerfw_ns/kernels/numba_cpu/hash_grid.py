@@ -20,58 +20,65 @@ from nerfw_ns.kernels.numba_cpu.simd import (
     inlined,
     kernel,
     load,
-    mul,
     prange,
+    prefetch,
+    serial,
     store,
     zeros,
 )
 
-_PRIME_Y, _PRIME_Z = HASH_PRIMES[1:]
+_PRIME_Y, _PRIME_Z = (np.uint32(prime) for prime in HASH_PRIMES[1:])
+_BLOCK = 64
+"""Points are located a block at a time. That loop is vectorised, and leaves the lookups short enough to overlap."""
+u32: Callable[[Any], Any] = np.uint32
 
 
 @inlined
-def _level(scales: ndarray, shapes: ndarray, level: int) -> tuple:
-    """(scale, first entry, entries, resolution, hashed)"""
-    return scales[level], shapes[level, 0], shapes[level, 1], shapes[level, 2], shapes[level, 3] != 0
+def _scratch() -> tuple[ndarray, ndarray]:
+    """Flat [11, block] entries and weights: a row for each of the eight corners, then three for working."""
+    return np.zeros(11 * _BLOCK, np.uint32), np.zeros(11 * _BLOCK, np.float32)
 
 
-@inlined
-def _cell(positions: ndarray, point: int, level: tuple) -> tuple:
-    """The eight corners' entries, x changing fastest, and the point's place in the cell."""
-    scale, first, count, res, hashed = level
-    px = positions[index(point), 0] * scale + f32(0.5)
-    py = positions[index(point), 1] * scale + f32(0.5)
-    pz = positions[index(point), 2] * scale + f32(0.5)
-    cx, cy, cz = np.floor(px), np.floor(py), np.floor(pz)
-    x, y, z = np.int64(cx), np.int64(cy), np.int64(cz)
+@serial
+def _locate(positions: ndarray, scale: float, shape: ndarray, entries: ndarray, weights: ndarray) -> None:
+    """Fill the scratch for flat xyz `positions` of up to one block. Corner c lies up in x, y, z by its bits 0, 1, 2."""
+    count, res, hashed = u32(shape[1]), u32(shape[2]), shape[3] != 0
+    step_y, step_z = (_PRIME_Y, _PRIME_Z) if hashed else (res, u32(res * res))
+    for k in range(len(positions)):
+        scaled = positions[k] * scale + f32(0.5)
+        cell = np.floor(scaled)
+        entries[8 * _BLOCK + k], weights[8 * _BLOCK + k] = u32(np.int32(cell)), scaled - cell
+    for k in range(_BLOCK):
+        at = 8 * _BLOCK + 3 * k
+        x, y, z = weights[at], weights[at + 1], weights[at + 2]
+        a, b, c, d = (f32(1) - y) * (f32(1) - z), y * (f32(1) - z), (f32(1) - y) * z, y * z
+        _put(weights, k, a - a * x, a * x, b - b * x, b * x, c - c * x, c * x, d - d * x, d * x)
     if hashed:
-        mask, y0, z0 = count - 1, y * _PRIME_Y, z * _PRIME_Z
-        y1, z1, x1 = y0 + _PRIME_Y, z0 + _PRIME_Z, x + 1
-        a, b, c, d = y0 ^ z0, y1 ^ z0, y0 ^ z1, y1 ^ z1
-        e0, e1, e2, e3 = (a ^ x) & mask, (a ^ x1) & mask, (b ^ x) & mask, (b ^ x1) & mask
-        e4, e5, e6, e7 = (c ^ x) & mask, (c ^ x1) & mask, (d ^ x) & mask, (d ^ x1) & mask
-    else:
-        e0 = (x + (y + z * res) * res) & 0xFFFFFFFF
-        e2, e4 = e0 + res, e0 + res * res
-        e6 = e4 + res
-        e1, e3, e5, e7 = e0 + 1, e2 + 1, e4 + 1, e6 + 1
-        if e7 >= count:
-            e0, e1, e2, e3 = _wrap(e0, count), _wrap(e1, count), _wrap(e2, count), _wrap(e3, count)
-            e4, e5, e6, e7 = _wrap(e4, count), _wrap(e5, count), _wrap(e6, count), _wrap(e7, count)
-    corners = (first + e0, first + e1, first + e2, first + e3, first + e4, first + e5, first + e6, first + e7)
-    return corners, px - cx, py - cy, pz - cz
+        mask = u32(count - u32(1))
+        for k in range(_BLOCK):
+            at = 8 * _BLOCK + 3 * k
+            x0, y0, z0 = entries[at], u32(entries[at + 1] * step_y), u32(entries[at + 2] * step_z)
+            x1, y1, z1 = u32(x0 + u32(1)), u32(y0 + step_y), u32(z0 + step_z)
+            e, f, g, h = (y0 ^ z0) & mask, (y1 ^ z0) & mask, (y0 ^ z1) & mask, (y1 ^ z1) & mask
+            x0, x1 = u32(x0 & mask), u32(x1 & mask)
+            _put(entries, k, e ^ x0, e ^ x1, f ^ x0, f ^ x1, g ^ x0, g ^ x1, h ^ x0, h ^ x1)
+        return
+    largest, one = u32(0), u32(1)
+    for k in range(_BLOCK):
+        at = 8 * _BLOCK + 3 * k
+        e = entries[at] + entries[at + 1] * step_y + entries[at + 2] * step_z
+        f, g, h = e + step_y, e + step_z, e + step_y + step_z
+        _put(entries, k, e, e + one, f, f + one, g, g + one, h, h + one)
+        largest = max(largest, u32(e), u32(h + one))
+    if largest >= count:
+        for k in range(8 * _BLOCK):
+            entries[k] %= count
 
 
 @inlined
-def _wrap(entry: int, count: int) -> int:
-    return np.int64(np.uint32(entry) % np.uint32(count))  # type: ignore[return-value]
-
-
-@inlined
-def _weights(x: float, y: float, z: float) -> tuple:
-    nx, ny, nz = f32(1) - x, f32(1) - y, f32(1) - z
-    a, b, c, d = ny * nz, y * nz, ny * z, y * z
-    return nx * a, x * a, nx * b, x * b, nx * c, x * c, nx * d, x * d
+def _put(rows: ndarray, k: int, a: Any, b: Any, c: Any, d: Any, e: Any, f: Any, g: Any, h: Any) -> None:
+    rows[k], rows[_BLOCK + k], rows[2 * _BLOCK + k], rows[3 * _BLOCK + k] = a, b, c, d
+    rows[4 * _BLOCK + k], rows[5 * _BLOCK + k], rows[6 * _BLOCK + k], rows[7 * _BLOCK + k] = e, f, g, h
 
 
 class _Kernels(NamedTuple):
@@ -84,65 +91,73 @@ class _Kernels(NamedTuple):
 def _kernels(width: int) -> _Kernels:
     @kernel
     def forward(positions: ndarray, table: ndarray, scales: ndarray, shapes: ndarray, parts: int, out: ndarray) -> None:
-        count = len(positions)
+        count = len(positions) // 3
         for part in prange(parts):
-            for number in range(len(scales)):
-                level = _level(scales, shapes, number)
-                for point in range(part * count // parts, (part + 1) * count // parts):
-                    corners, x, y, z = _cell(positions, point, level)
-                    w = _weights(x, y, z)
-                    total = mul(w[0], load(table, corners[0] * width, width))
-                    total = fma(w[1], load(table, corners[1] * width, width), total)
-                    total = fma(w[2], load(table, corners[2] * width, width), total)
-                    total = fma(w[3], load(table, corners[3] * width, width), total)
-                    total = fma(w[4], load(table, corners[4] * width, width), total)
-                    total = fma(w[5], load(table, corners[5] * width, width), total)
-                    total = fma(w[6], load(table, corners[6] * width, width), total)
-                    total = fma(w[7], load(table, corners[7] * width, width), total)
-                    store(out, (number * count + point) * width, total)
+            entries, weights = _scratch()
+            first, stop = np.int64(part) * count // parts, np.int64(part + 1) * count // parts
+            for level in range(len(scales)):
+                rows = table[shapes[level, 0] * width :]
+                for block in range(first, stop, _BLOCK):
+                    size = min(_BLOCK, stop - block)
+                    _locate(positions[3 * block : 3 * (block + size)], scales[level], shapes[level], entries, weights)
+                    if shapes[level, 3]:
+                        for k in range(8 * _BLOCK):
+                            prefetch(rows, entries[k] * width)
+                    for k in range(size):
+                        low, high = zeros(width), zeros(width)
+                        for corner in range(4):
+                            at, up = index(corner * _BLOCK + k), index((corner + 4) * _BLOCK + k)
+                            low = fma(weights[at], load(rows, entries[at] * width, width), low)
+                            high = fma(weights[up], load(rows, entries[up] * width, width), high)
+                        store(out, (level * count + block + k) * width, fma(1, low, high))
 
     @kernel
     def to_table(positions: ndarray, grad: ndarray, scales: ndarray, shapes: ndarray, parts: int, out: ndarray) -> None:
         # Threads own whole levels, so there are no atomics and sums repeat exactly.
-        count = len(positions)
+        count = len(positions) // 3
         for part in prange(parts):
-            for number in range(np.int64(part), len(scales), parts):
-                level = _level(scales, shapes, number)
-                for entry in range(level[1], level[1] + level[2]):
-                    store(out, entry * width, zeros(width))
-                for point in range(count):
-                    g = load(grad, (number * count + point) * width, width)
-                    if any_nonzero(g):
-                        corners, x, y, z = _cell(positions, point, level)
-                        w = _weights(x, y, z)
-                        store(out, corners[0] * width, fma(w[0], g, load(out, corners[0] * width, width)))
-                        store(out, corners[1] * width, fma(w[1], g, load(out, corners[1] * width, width)))
-                        store(out, corners[2] * width, fma(w[2], g, load(out, corners[2] * width, width)))
-                        store(out, corners[3] * width, fma(w[3], g, load(out, corners[3] * width, width)))
-                        store(out, corners[4] * width, fma(w[4], g, load(out, corners[4] * width, width)))
-                        store(out, corners[5] * width, fma(w[5], g, load(out, corners[5] * width, width)))
-                        store(out, corners[6] * width, fma(w[6], g, load(out, corners[6] * width, width)))
-                        store(out, corners[7] * width, fma(w[7], g, load(out, corners[7] * width, width)))
+            entries, weights = _scratch()
+            for level in range(np.int64(part), len(scales), parts):
+                rows = out[shapes[level, 0] * width :]
+                for entry in range(shapes[level, 1]):
+                    store(rows, entry * width, zeros(width))
+                for block in range(0, count, _BLOCK):
+                    size = min(_BLOCK, count - block)
+                    _locate(positions[3 * block : 3 * (block + size)], scales[level], shapes[level], entries, weights)
+                    for k in range(size):
+                        slope = load(grad, (level * count + block + k) * width, width)
+                        if any_nonzero(slope):
+                            for corner in range(8):
+                                at = index(corner * _BLOCK + k)
+                                row = entries[at] * width
+                                store(rows, row, fma(weights[at], slope, load(rows, row, width)))
 
     @kernel
     def to_positions(
-        positions: ndarray, table: ndarray, grad: ndarray, scales: ndarray, shapes: ndarray, out: ndarray
+        positions: ndarray, table: ndarray, grad: ndarray, scales: ndarray, shapes: ndarray, parts: int, out: ndarray
     ) -> None:
-        count = len(positions)
-        for signed in prange(count):
-            point = np.int64(signed)
-            gx = gy = gz = f32(0)
-            for number in range(len(scales)):
-                level = _level(scales, shapes, number)
-                corners, x, y, z = _cell(positions, point, level)
-                g = load(grad, (number * count + point) * width, width)
-                for corner in range(8):
-                    value = level[0] * dot(g, load(table, corners[corner] * width, width))
-                    wx, sx = (x, value) if corner & 1 else (f32(1) - x, -value)
-                    wy, sy = (y, value) if corner & 2 else (f32(1) - y, -value)
-                    wz, sz = (z, value) if corner & 4 else (f32(1) - z, -value)
-                    gx, gy, gz = gx + sx * wy * wz, gy + wx * sy * wz, gz + wx * wy * sz
-            out[point, 0], out[point, 1], out[point, 2] = gx, gy, gz
+        count = len(positions) // 3
+        for part in prange(parts):
+            entries, weights = _scratch()
+            values = np.zeros(8, np.float32)
+            first, stop = np.int64(part) * count // parts, np.int64(part + 1) * count // parts
+            for level in range(len(scales)):
+                rows = table[shapes[level, 0] * width :]
+                for block in range(first, stop, _BLOCK):
+                    size = min(_BLOCK, stop - block)
+                    _locate(positions[3 * block : 3 * (block + size)], scales[level], shapes[level], entries, weights)
+                    for k in range(size):
+                        slope = load(grad, (level * count + block + k) * width, width)
+                        for corner in range(8):
+                            values[corner] = dot(slope, load(rows, entries[corner * _BLOCK + k] * width, width))
+                        # Along each of an axis's four edges, the two corners' weights add up to the edge's weight.
+                        for axis in range(3):
+                            total = f32(0)
+                            for corner in range(8):
+                                up = corner | 1 << axis
+                                edge = weights[corner * _BLOCK + k] + weights[up * _BLOCK + k]
+                                total += edge * (values[up] - values[corner])
+                            out[block + k, axis] += total * scales[level]
 
     return _Kernels(forward, to_table, to_positions)
 
@@ -159,7 +174,7 @@ class Encode(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, positions: Tensor, table: Tensor, layout: GridLayout) -> Tensor:
         out = table.new_empty(layout.levels, len(positions), layout.features)
-        launch(_kernels(layout.features).forward, positions, table, *_arrays(layout), threads(), out)
+        launch(_kernels(layout.features).forward, positions.flatten(), table, *_arrays(layout), threads(), out)
         ctx.save_for_backward(positions, table)
         ctx.layout = layout
         return out
@@ -170,9 +185,9 @@ class Encode(torch.autograd.Function):
         kernels, arrays = _kernels(ctx.layout.features), _arrays(ctx.layout)
         to_positions = to_table = None
         if ctx.needs_input_grad[0]:
-            to_positions = positions.new_empty(positions.shape)
-            launch(kernels.to_positions, positions, table, grad, *arrays, to_positions)
+            to_positions = positions.new_zeros(positions.shape)
+            launch(kernels.to_positions, positions.flatten(), table, grad, *arrays, threads(), to_positions)
         if ctx.needs_input_grad[1]:
             to_table = torch.empty_like(table)
-            launch(kernels.to_table, positions, grad, *arrays, threads(), to_table)
+            launch(kernels.to_table, positions.flatten(), grad, *arrays, threads(), to_table)
         return to_positions, to_table, None

@@ -88,6 +88,19 @@ def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
 
 
 @_primitive
+def prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """Start fetching a cache line without waiting for it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = builder.bitcast(_pointer(context, builder, signature, args, 1), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, _INT(0), _INT(3), _INT(1)])
+
+    return types.void(array, at), emit
+
+
+@_primitive
 def mul(typing: Any, factor: Any, vector: Any) -> Any:
     """factor · vector; the factor is a scalar or a vector."""
 
