@@ -5,10 +5,24 @@ from typing import Any
 
 import tyro
 
+from nerfw_ns.cli.check import Check
 from nerfw_ns.cli.demo import Demo
+from nerfw_ns.cli.plates import Plates
+from nerfw_ns.cli.prepare import Prepare
+from nerfw_ns.cli.reframe import Reframe
+from nerfw_ns.cli.render import Render
+from nerfw_ns.cli.report import Report
 from nerfw_ns.errors import exit_on_input_error
 
-COMMANDS: dict[str, Any] = {"demo": Demo}
+COMMANDS: dict[str, Any] = {
+    "demo": Demo,
+    "check": Check,
+    "prepare": Prepare,
+    "render": Render,
+    "plates": Plates,
+    "report": Report,
+    "reframe": Reframe,
+}
 
 
 @exit_on_input_error()

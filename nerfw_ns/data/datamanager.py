@@ -18,11 +18,11 @@ from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader
 from nerfstudio.utils.rich_utils import CONSOLE
 
 from nerfw_ns.data.cache import PhotoCache, open_photo_cache
-from nerfw_ns.data.dataset import PhotoDataset
+from nerfw_ns.data.dataset import PhotoDataset, SpiralStart
 from nerfw_ns.data.sampler import WildPixelSampler
 from nerfw_ns.data.survey import Parsed, survey
 from nerfw_ns.dataparsers.outputs import records_of
-from nerfw_ns.dataparsers.photos import load_photo
+from nerfw_ns.dataparsers.photos import load_photo, read_header
 from nerfw_ns.dataparsers.records import Photo
 from nerfw_ns.errors import InputError, exit_on_input_error
 from nerfw_ns.scene import Scene
@@ -77,8 +77,8 @@ class NerfwDataManager(VanillaDataManager):
         self.train_dataset = PhotoDataset(self.scene, "train", self.load_photo)
         self.eval_dataset = PhotoDataset(self.scene, self.test_split, self.load_photo)
         self.train_dataparser_outputs = self.train_dataset.outputs
-        self.eval_dataloader = FixedIndicesEvalDataloader(self.eval_dataset, device=self.device)
-        self.fixed_indices_eval_dataloader = self.eval_dataloader
+        self.eval_dataloader = SpiralStart(self.eval_dataset, device=self.device)
+        self.fixed_indices_eval_dataloader = FixedIndicesEvalDataloader(self.eval_dataset, device=self.device)
         DataManager.__init__(self)
 
     def load_photo(self, photo: int) -> UInt8[np.ndarray, "height width 4"]:
@@ -86,6 +86,12 @@ class NerfwDataManager(VanillaDataManager):
         if "_cache" in vars(self) and photo < len(self.scene.splits["train"]):
             return self._cache.image(photo)
         return load_photo(self._photo(photo))
+
+    def load_original(self, photo: int) -> UInt8[np.ndarray, "height width 4"]:
+        """As `load_photo`, at the size of the photo's file."""
+        record = self._photo(photo)
+        width, height = read_header(record.path).size(record.orientation)
+        return load_photo(replace(record, width=width, height=height))
 
     def _photo(self, number: int) -> Photo:
         name, camera = self.scene.names[number], self.scene.cameras[number]
@@ -160,7 +166,7 @@ class NerfwDataManager(VanillaDataManager):
 
     def next_eval_image(self, step: int) -> tuple[Cameras, dict[str, Any]]:
         self.eval_count += 1
-        return self.eval_dataloader.get_camera((self.eval_count - 1) % len(self.eval_dataset))
+        return self.fixed_indices_eval_dataloader.get_camera((self.eval_count - 1) % len(self.eval_dataset))
 
 
 def _warn(warnings: tuple[str, ...]) -> None:

@@ -1,28 +1,34 @@
 """Whole photos, for the host's viewer, renderer and exporters."""
 
+import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from jaxtyping import UInt8
 from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.datasets.base_dataset import InputDataset
+from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader
 
+from nerfw_ns.data.stems import output_stems
 from nerfw_ns.errors import InputError, exit_on_input_error
 from nerfw_ns.scene import Scene
 
 FUSION_VIEWS = 96
 FUSION_SIDE = 384
+OVERVIEWS = 6
+OVERVIEW_DISTANCE = 3.0
 
 
 class PhotoDataset(InputDataset):
     """One split of a scene."""
 
     thumbnails_suffice = False
-    """Serve a thumbnail when a photo is out of reach. Set where the only reader is the viewer, drawing cameras."""
+    """Set where the host only illustrates cameras. Items are then thumbnails, as is any photo that is out of reach."""
 
     def __init__(self, scene: Scene, split: str, load: Callable[[int], UInt8[np.ndarray, "height width 4"]]) -> None:
         self.scene, self.photos, self.load = scene, scene.splits[split], load
@@ -36,8 +42,20 @@ class PhotoDataset(InputDataset):
             dataparser_scale=scene.scale,
         )
         super().__init__(self.outputs)
-        # `ns-export tsdf` takes its views from here, and needs them all of one size.
-        self._dataparser_outputs = DataparserOutputs(**{**vars(self.outputs), "cameras": _fusion_cameras(cameras)})
+        # `ns-export tsdf` takes its views from here, and needs them all of one size. `ns-render dataset` names its
+        # files after these, with their suffixes replaced.
+        stems = output_stems(scene.names)
+        for_host = {
+            "cameras": _fusion_cameras(cameras),
+            "image_filenames": [Path(f"{stems[photo]}.png") for photo in self.photos],
+        }
+        self._dataparser_outputs = DataparserOutputs(**{**vars(self.outputs), **for_host})
+        if (look := _camera_idx_of_dataset_render()) is not None:
+            self.cameras.metadata["cam_idx"] = torch.full((len(cameras), 1), look)
+
+    @property
+    def image_filenames(self) -> list[Path]:
+        return self.outputs.image_filenames
 
     @exit_on_input_error()
     def get_numpy_image(self, image_idx: int) -> UInt8[np.ndarray, "height width 3"]:
@@ -49,13 +67,49 @@ class PhotoDataset(InputDataset):
             return self.scene.thumbnail(self.photos[image_idx])
 
     def get_data(self, image_idx: int, image_type: Any = "float32") -> dict[str, Any]:
-        image = torch.from_numpy(self.get_numpy_image(image_idx))
+        small = self.thumbnails_suffice
+        image = torch.from_numpy(
+            self.scene.thumbnail(self.photos[image_idx]) if small else self.get_numpy_image(image_idx)
+        )
         return {"image_idx": image_idx, "image": image if image_type == "uint8" else image / 255}
 
 
+class SpiralStart(FixedIndicesEvalDataloader):
+    """`ns-render spiral` starts from this loader's first camera, and rolls it by an angle that follows its heading.
+
+    A camera facing +y would come out upside down. This one is rolled the other way first, and needs no photo.
+    """
+
+    def get_camera(self, image_idx: int = 0) -> tuple[Cameras, dict[str, Any]]:
+        camera = self.cameras[image_idx : image_idx + 1]
+        right, up, back, position = camera.camera_to_worlds[0].unbind(-1)
+        sine, cosine = F.normalize(back[:2], dim=0)
+        pose = torch.stack([cosine * right + sine * up, cosine * up - sine * right, back, position], -1)
+        return Cameras(pose[None], camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height), {}
+
+
+def _camera_idx_of_dataset_render() -> int | None:
+    """`ns-render dataset` accepts --camera-idx and then passes it to nobody, so it is read off the calling command."""
+    caller = inspect.currentframe()
+    while caller is not None:
+        if caller.f_code.co_name == "main" and type(command := caller.f_locals.get("self")).__name__ == "DatasetRender":
+            return getattr(command, "camera_idx", None)
+        caller = caller.f_back
+    return None
+
+
 def _fusion_cameras(cameras: Cameras) -> Cameras:
-    """Square pinhole views from a spread of the cameras, each as wide as its photo's longer side."""
+    """Square pinhole views from a spread of the cameras, each as wide as its photo's longer side.
+
+    The host takes space that no view sees for solid, which would put walls in the sky. So a few views of the whole
+    box come first, from the same sides. Later views count for more.
+    """
     chosen = cameras[torch.linspace(0, len(cameras) - 1, min(len(cameras), FUSION_VIEWS)).long()]
-    focal = chosen.fx * FUSION_SIDE / torch.maximum(chosen.width, chosen.height)
+    focals = chosen.fx * FUSION_SIDE / torch.maximum(chosen.width, chosen.height)
+    rotations = chosen.camera_to_worlds[:: max(1, len(chosen) // OVERVIEWS), :, :3]
+    positions = OVERVIEW_DISTANCE * rotations[:, :, 2:]
+    positions[:, 2] = positions[:, 2].clamp(min=0.5)
+    poses = torch.cat([torch.cat([rotations, positions], -1), chosen.camera_to_worlds])
+    focals = torch.cat([torch.full((len(rotations), 1), 0.6 * FUSION_SIDE), focals])
     centre = FUSION_SIDE / 2
-    return Cameras(chosen.camera_to_worlds, focal, focal, centre, centre, FUSION_SIDE, FUSION_SIDE)
+    return Cameras(poses, focals, focals, centre, centre, FUSION_SIDE, FUSION_SIDE)

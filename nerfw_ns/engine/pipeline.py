@@ -166,7 +166,7 @@ class NerfwPipeline(VanillaPipeline):
         try:
             return load_lpips(self.model.config.lpips_net)
         except LpipsUnavailable as reason:
-            notes.append(str(reason))
+            notes.append(f"LPIPS is left out: {reason}")
             return None
 
     def _record(self, rows: list[PhotoScore], notes: list[str]) -> None:

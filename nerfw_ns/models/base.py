@@ -23,6 +23,7 @@ from nerfw_ns.errors import InputError, exit_on_input_error
 from nerfw_ns.kernels.reference import TorchBackend
 from nerfw_ns.kernels.select import BackendName, select_backend
 from nerfw_ns.models.bounds import RayBounds
+from nerfw_ns.models.exports import on_surfaces
 from nerfw_ns.models.looks import Looks
 from nerfw_ns.scene import Scene
 
@@ -54,7 +55,7 @@ class WildModelConfig(ModelConfig):
     """λ_u, the weight of the penalty on transient density."""
     near_share: float = 0.5
     """Rays start this share of the way from the camera to the nearest sparse points."""
-    look_prior: float = 6e-3
+    look_prior: float = 8e-3
     """When a look is fitted to a new photo, how strongly it is held to the training photos' looks."""
     lpips_net: Literal["alex", "vgg"] = "alex"
     """The network behind the LPIPS score."""
@@ -174,7 +175,10 @@ class WildModel(Model):
             clearance = self.bounds.photo_clearance[ray_bundle.camera_indices[:, 0]]
             return self.training_outputs(ray_bundle, *self.bounds(ray_bundle.origins, ray_bundle.directions, clearance))
         # The exporters' loose rays come from many photos, but the result should be in one light.
-        return self.render_marched(self.march_rays(ray_bundle), self.looks.default(), normals=True)
+        marched = self.march_rays(ray_bundle)
+        solid = on_surfaces(marched["origins"] + marched["directions"] * marched["depth"], marched["accumulation"])
+        outputs = self.render_marched(marched, self.looks.default(), normals=True)
+        return outputs | {"accumulation": outputs["accumulation"] * solid}
 
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> Outputs:
         if self.viewer_frame is not None:

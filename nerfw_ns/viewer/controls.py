@@ -1,0 +1,124 @@
+"""The appearance panel's widgets."""
+
+from collections.abc import Callable
+from typing import Any
+
+import viser
+
+from nerfw_ns.errors import InputError
+from nerfw_ns.outputs.data_urls import data_url
+from nerfw_ns.outputs.looks import DEFAULT, LookBook
+from nerfw_ns.outputs.naming import printable
+from nerfw_ns.viewer import markdown
+from nerfw_ns.viewer.frames import Choice, Layer
+
+MENU_PHOTOS = 200
+"""The browser lays out every entry of a menu, so a larger collection gets a search box."""
+DIRECTIONS = 4
+FREE_VIEW = "free view"
+LAYERS: dict[str, Layer] = {"photo: static": "static", "photo: transient": "transient", "photo: full": "full"}
+LAYERS["photo: β"] = "beta"
+
+
+class Controls:
+    """Adds the widgets to the GUI's current container. The callbacks run on viser's threads."""
+
+    def __init__(
+        self,
+        gui: viser.GuiApi,
+        book: LookBook,
+        on_change: Callable[[], None],
+        on_save: Callable[[str], None],
+        on_go: Callable[[viser.ClientHandle, int | None], None],
+    ) -> None:
+        self.book, self.scene, self.on_change, self.on_save = book, book.model.scene, on_change, on_save
+        config, photos = book.model.config, len(self.scene.train_names)
+        self.labels = [printable(name) for name in self.scene.train_names]
+        self.photos = {label: photo for photo, label in enumerate(self.labels)}
+        varied = config.use_appearance
+
+        self.search = gui.add_text("Find photo", "", visible=photos > MENU_PHOTOS, hint="Part of a name")
+        self.first = gui.add_dropdown("Look", [DEFAULT], hint="A photo or a saved look. Or click a camera.")
+        self.second = gui.add_dropdown("Second look", [DEFAULT], visible=varied)
+        self.cards = gui.add_markdown("")
+        self.blend = gui.add_slider("Blend", 0.0, 1.0, 0.01, 0.0, visible=varied, hint="Towards the second look")
+        layers = [label for label, layer in LAYERS.items() if config.use_transient or layer == "static"]
+        self.layer = gui.add_dropdown("Show", [FREE_VIEW, *layers], hint="A photo's layers, from its own camera")
+        go = gui.add_button_group("Go to", ["Photo", "Home"])
+        with gui.add_folder("Adjust", expand_by_default=False, visible=varied):
+            hint = "Along a main direction in which the photos' looks differ, in standard deviations"
+            count = min(DIRECTIONS, photos - 1, config.appearance_size)
+            self.shifts = [gui.add_slider(f"Direction {n + 1}", -3.0, 3.0, 0.05, 0.0, hint=hint) for n in range(count)]
+            reset = gui.add_button("Reset")
+        with gui.add_folder("Save", expand_by_default=False, visible=varied):
+            self.name = gui.add_text("Look name", "")
+            save = gui.add_button("Save look")
+        self.status = gui.add_markdown("", visible=False)
+
+        self._list_looks()
+        self._describe()
+        self.search.on_update(lambda _: self._list_looks())
+        for menu in (self.first, self.second, self.layer):
+            menu.on_update(self._menu_changed)
+        for slider in (self.blend, *self.shifts):
+            slider.on_update(lambda _: on_change())
+        reset.on_click(lambda _: self._reset_shifts())
+        save.on_click(lambda _: self._save())
+
+        @go.on_click
+        def _(event: Any) -> None:
+            photo = self.photos.get(self.first.value) if go.value == "Photo" else None
+            if go.value == "Photo" and photo is None:
+                self.say("Choose a photo under Look first.")
+            elif event.client is not None:
+                on_go(event.client, photo)
+
+    def read(self) -> Choice:
+        first, second = (self.photos.get(label, label) for label in (self.first.value, self.second.value))
+        shifts = tuple(slider.value for slider in self.shifts)
+        return Choice(first, second, self.blend.value, shifts, LAYERS.get(self.layer.value))
+
+    def choose_photo(self, photo: int) -> None:
+        self._list_looks(self.labels[photo])
+        self.blend.value, self.first.value = 0.0, self.labels[photo]
+
+    def say(self, message: str) -> None:
+        self.status.content, self.status.visible = markdown.note(message), bool(message)
+
+    def _list_looks(self, *also: str) -> None:
+        wanted = self.search.value.strip().casefold()
+        found = [label for label in self.labels if wanted in label.casefold()]
+        listed = [DEFAULT, *self.book.saved_names(), *found[:MENU_PHOTOS], *also]
+        for menu in (self.first, self.second):
+            menu.options = list(dict.fromkeys([*listed, menu.value]))
+        if len(self.labels) > MENU_PHOTOS:
+            self.say(f"The menus list {min(len(found), MENU_PHOTOS):,} of {len(self.labels):,} photos.")
+
+    def _menu_changed(self, _: Any) -> None:
+        self._describe()
+        unseen = self.layer.value != FREE_VIEW and self.first.value not in self.photos
+        self.say("Choose a photo under Look to see its layers." if unseen else "")
+        self.on_change()
+
+    def _describe(self) -> None:
+        cards = []
+        for menu in (self.first, self.second):
+            if menu.visible:
+                photo = self.photos.get(menu.value)
+                jpeg = None if photo is None else self.scene.thumbnails[photo].numpy().tobytes()
+                cards.append((None if jpeg is None else data_url(jpeg, "image/jpeg"), menu.value))
+        self.cards.content, self.cards.visible = markdown.cards(cards), any(url for url, _ in cards)
+
+    def _reset_shifts(self) -> None:
+        for slider in self.shifts:
+            slider.value = 0.0
+
+    def _save(self) -> None:
+        name = self.name.value.strip()
+        try:
+            self.on_save(name)
+        except InputError as error:
+            self.say(str(error))
+            return
+        self._list_looks()
+        self.say(f'Saved. Use it with: nerfw render --looks "{name}"')

@@ -1,0 +1,122 @@
+"""Joins the appearance panel to nerfstudio's viewer. All that depends on the viewer's ways is here."""
+
+from __future__ import annotations
+
+import math
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+import torch
+import viser
+from nerfstudio.cameras.cameras import Cameras
+from nerfstudio.data.scene_box import OrientedBox
+from nerfstudio.viewer.render_state_machine import RenderAction, RenderStateMachine
+from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO
+from nerfstudio.viewer.viewer_elements import ViewerControl
+from nerfstudio.viewer_legacy.server.viewer_utils import IOChangeException
+
+from nerfw_ns.errors import InputError
+from nerfw_ns.models.base import Outputs, WildModel
+from nerfw_ns.outputs.looks import LookBook
+from nerfw_ns.outputs.orbit import Orbit
+from nerfw_ns.viewer.controls import Controls
+from nerfw_ns.viewer.frames import Choice, Frames
+
+if TYPE_CHECKING:
+    from nerfstudio.viewer.viewer import Viewer
+
+NO_CLICK = -1
+RETRY_SECONDS = 0.5
+
+
+class AppearancePanel(ViewerControl):
+    """Does nothing until a viewer sets it up, so that other commands keep their own looks."""
+
+    def __init__(self, model: WildModel) -> None:
+        self.model = model
+        self._drawn: Choice | None = None
+
+    def _setup(self, viewer: Viewer) -> None:
+        super()._setup(viewer)
+        book = LookBook(self.model, viewer.log_filename.parent)
+        self.frames, self.orbit = Frames(book), Orbit(self.model.scene)
+        self.frames.render(self.orbit.cameras(1, 4, 3), Choice())  # Compiles the kernels before anyone waits for them.
+        gui = self.viser_server.gui
+        with gui.add_folder("Appearance", order=viewer.stats_markdown.order + 0.5):
+            self.controls = Controls(gui, book, self._redraw, self._save, self._go_to)
+        # The host notes the camera last clicked, and starts at 0, which would pass for a click.
+        viewer.current_camera_idx = NO_CLICK
+        self.viser_server.on_client_connect(lambda client: self._go_to(client, None))
+        self.model.viewer_frame = self._frame
+
+    def _frame(self, camera: Cameras, crop: OrientedBox | None) -> Outputs:
+        """The host interrupts a frame from a line tracer, which would slow every line and could strike inside a lock.
+
+        So the tracer is set aside, and the host's wish to stop is asked for between chunks.
+        """
+        tracer = sys.gettrace()
+        sys.settrace(None)
+        try:
+            return self._draw(camera, crop)
+        finally:
+            sys.settrace(tracer)
+
+    def _draw(self, camera: Cameras, crop: OrientedBox | None) -> Outputs:
+        clicked, self.viewer.current_camera_idx = self.viewer.current_camera_idx, NO_CLICK
+        if clicked != NO_CLICK:
+            self.controls.choose_photo(clicked)
+        choice = self._drawn = self.controls.read()
+        host = self.viewer.control_panel
+        normals = host.output_render == "normals" or (host.split and host.split_output_render == "normals")
+        try:
+            return self.frames.render(camera, choice, crop, normals, self._interrupter(choice))
+        except InputError as error:  # A saved look is damaged or gone. An exception would end this tab's rendering.
+            self.controls.say(str(error))
+            return self.frames.render(camera, Choice(), crop, normals, self._interrupter(choice))
+
+    def _interrupter(self, choice: Choice) -> Callable[[], None]:
+        tab = threading.current_thread()
+
+        def interrupt() -> None:
+            if isinstance(tab, RenderStateMachine):
+                tab.check_interrupt(None, "line", None)
+                if tab.state == "high" and tab.next_action is not None and self.controls.read() != choice:
+                    raise IOChangeException
+
+        return interrupt
+
+    def _redraw(self, retry: bool = True) -> None:
+        """A `step` redraws at the present size, which is cached. The host's own rerender would start coarse."""
+        for tab in list(self.viewer.render_statemachines.values()):
+            tab.action(RenderAction("step", self.viewer.get_camera_state(tab.client)))
+        if retry:  # The host drops an action that arrives just as it wakes.
+            choice = self.controls.read()
+            timer = threading.Timer(RETRY_SECONDS, self._redraw_if_missed, [choice])
+            timer.daemon = True
+            timer.start()
+
+    def _redraw_if_missed(self, choice: Choice) -> None:
+        if self.controls.read() == choice != self._drawn:
+            self._redraw(retry=False)
+
+    def _save(self, name: str) -> None:
+        with self.viewer.train_lock or nullcontext():
+            look = self.frames.look(self.controls.read())
+        self.frames.book.save(name, look)
+
+    def _go_to(self, client: viser.ClientHandle, photo: int | None) -> None:
+        """Put a tab's camera where a photo was taken, or at the home view. It then turns about the landmark."""
+        if photo is None:
+            camera = self.orbit.cameras(1, max(1, round(1000 * client.camera.aspect)), 1000)
+        else:
+            camera = self.model.scene.camera(photo)
+        _, up, back, position = camera.camera_to_worlds[0].unbind(-1)
+        ahead = position - back * (position - self.orbit.target).norm().clamp(min=0.1)
+        with client.atomic():
+            client.camera.position = position.numpy() * VISER_NERFSTUDIO_SCALE_RATIO
+            client.camera.look_at = ahead.numpy() * VISER_NERFSTUDIO_SCALE_RATIO
+            client.camera.up_direction = (torch.eye(3)[2] if up[2] > 0.2 else up).numpy()
+            client.camera.fov = 2 * math.atan(float(camera.height / camera.fy) / 2)

@@ -1,0 +1,128 @@
+"""The view cache and the panel's logic, without a browser."""
+
+import sys
+from dataclasses import replace
+from threading import Lock
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+import torch
+import viser
+from nerfstudio.configs.base_config import ViewerConfig
+from nerfstudio.viewer.viewer import Viewer
+from run_copies import DUSK
+
+from nerfw_ns.engine.runs import open_run
+from nerfw_ns.models.exports import on_surfaces
+from nerfw_ns.outputs.looks import LookBook
+from nerfw_ns.outputs.orbit import Orbit
+from nerfw_ns.outputs.views import ViewRenderer
+from nerfw_ns.viewer.controls import MENU_PHOTOS, Controls
+from nerfw_ns.viewer.frames import Choice, Frames
+
+
+@pytest.fixture
+def pipeline(demo_run):
+    pipeline = open_run(demo_run)
+    pipeline.model.config.eval_num_rays_per_chunk = 100
+    pipeline.model.march_rays = Mock(wraps=pipeline.model.march_rays)
+    return pipeline
+
+
+@pytest.fixture
+def cameras(pipeline):
+    """Of three chunks each."""
+    return Orbit(pipeline.scene).cameras(6, 20, 15)
+
+
+def test_new_look_reshades_until_the_camera_or_the_weights_change(pipeline, cameras):
+    model, renderer = pipeline.model, ViewRenderer(pipeline.model)
+    renderer.render(cameras[:1], model.looks.of(0))
+    cached = renderer.render(cameras[:1], model.looks.of(2), normals=True)
+    assert model.march_rays.call_count == 3
+    renderer.render(cameras[1:2], model.looks.of(2))
+    model.step += 1
+    renderer.render(cameras[:1], model.looks.of(2))
+    assert model.march_rays.call_count == 9
+    fresh = model.render(cameras.generate_rays(0), model.looks.of(2), normals=True)
+    assert all(cached[name].allclose(value, atol=1e-5) for name, value in fresh.items())
+
+
+def test_cache_is_bounded_and_survives_an_interruption(pipeline, cameras):
+    model, look, whole = pipeline.model, pipeline.model.looks.default(), ViewRenderer(pipeline.model)
+    with pytest.raises(InterruptedError):
+        whole.render(cameras[:1], look, before_marching=Mock(side_effect=[None, InterruptedError]))
+    expected = whole.render(cameras[:1], look)["rgb"]
+    assert model.march_rays.call_count == 3
+
+    small = ViewRenderer(model, max_bytes=whole.cached_bytes * 3 // 4)
+    for at in (2, 1, 0):
+        small.render(cameras[at : at + 1], look)
+        assert 0 < small.cached_bytes <= small.max_bytes
+    model.march_rays.reset_mock()
+    assert small.render(cameras[:1], look)["rgb"].equal(expected) and model.march_rays.call_count == 1
+
+
+def test_directions_and_layers(pipeline, cameras, tmp_path):
+    frames, looks = Frames(LookBook(pipeline.model, tmp_path)), pipeline.model.looks
+    assert frames.look(Choice(3, shifts=(0, -2))).allclose(looks.of(3) - 2 * looks.principal_axes()[1][1])
+    free = frames.render(cameras[:1], Choice(0))
+    layers = [frames.render(cameras[:1], Choice(0, layer=layer)) for layer in ("static", "transient", "full", "beta")]
+    assert all({k: v.shape for k, v in layer.items()} == {k: v.shape for k, v in free.items()} for layer in layers)
+    assert len({float(frame["rgb"].sum()) for frame in (free, *layers)}) == 5
+
+
+def test_panel_takes_over_only_in_a_viewer(pipeline, cameras, tmp_path):
+    model, camera = pipeline.model, cameras[:1]
+    camera.metadata = {"cam_idx": 0}
+    default, day, dusk = (
+        model.render(camera.generate_rays(0), look)["rgb"]
+        for look in (model.looks.default(), model.looks.of(0), model.looks.of(2))
+    )
+    assert pipeline.appearance_panel and model.get_outputs_for_camera(camera)["rgb"].equal(day)
+
+    viewer = Viewer(ViewerConfig(websocket_host="127.0.0.1"), tmp_path / "log", tmp_path, pipeline, train_lock=Lock())
+    try:
+        (panel,) = viewer.viewer_controls
+        assert model.get_outputs_for_camera(camera)["rgb"].equal(default)
+        for clicked, expected in ((0, day), (2, dusk)):
+            viewer.current_camera_idx = clicked
+            assert model.get_outputs_for_camera(camera)["rgb"].equal(expected)
+        assert panel.controls.first.value == DUSK
+
+        # The host's tracer, which raises at any line, sees nothing of the kernels.
+        traced, earlier = set(), sys.gettrace()
+        sys.settrace(lambda frame, *_: traced.add(frame.f_code.co_name))
+        try:
+            model.get_outputs_for_camera(cameras[1:2])
+        finally:
+            sys.settrace(earlier)
+        assert "_frame" in traced and not traced & {"march", "shade", "launch"}
+
+        panel.controls.first.value = "a look that is gone"
+        assert model.get_outputs_for_camera(camera)["rgb"].equal(default)
+    finally:
+        viewer.viser_server.stop()
+
+
+def test_menus_stay_short_with_3000_photos(pipeline, tmp_path):
+    names = [f"{number:04}.jpg" for number in range(3000)]
+    thumbnails = pipeline.scene.thumbnails[:1] * 3000
+    scene = replace(pipeline.scene, names=names, splits={"train": list(range(3000))}, thumbnails=thumbnails)
+    server = viser.ViserServer(host="127.0.0.1", verbose=False)
+    try:
+        book = LookBook(SimpleNamespace(scene=scene, config=pipeline.model.config), tmp_path)
+        controls = Controls(server.gui, book, Mock(), Mock(), Mock())
+        assert controls.search.visible and len(controls.first.options) == MENU_PHOTOS + 1
+        controls.search.value = "299"
+        controls.choose_photo(2500)
+        assert {"2999.jpg", "0299.jpg", "2500.jpg"} < set(controls.first.options) and len(controls.first.options) < 20
+        assert controls.read().first == 2500
+    finally:
+        server.stop()
+
+
+def test_export_of_an_empty_model_stops():
+    with pytest.raises(SystemExit, match="no surface to export"):
+        on_surfaces(torch.zeros(5000, 3), torch.full((5000, 1), 0.1))
