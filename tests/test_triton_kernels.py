@@ -72,6 +72,17 @@ def test_samples_behind_an_opaque_one_get_no_gradient_at_all():
     interpreted(with_guards, hidden_samples)
 
 
+def endless_last_interval(triton):
+    lengths = torch.rand(9, 7) * 0.2
+    lengths[::2, -1] = 1e9
+    inputs = [torch.randn(63, 2, 4), *(leaf.detach() for leaf in random_leaves()[2:])]
+    assert_twins(triton, lambda b, x, *net: b.integrate(x, lengths, DensityNetwork(*net)), inputs)
+
+
+def test_an_endless_last_interval_rounds_nothing_away():
+    interpreted(with_guards, endless_last_interval)
+
+
 def every_kernel(triton, sizes):
     for kernel, error, tolerance in compare(triton, torch.device("cpu"), sizes):
         assert error < tolerance / 5, kernel

@@ -31,14 +31,17 @@ def _locate(coordinates: tl.tensor, live: tl.tensor, scale: tl.tensor) -> tuple[
 
 
 @triton.jit
-def _entry(levels: tl.tensor, level: tl.tensor, x: tl.tensor, y: tl.tensor, z: tl.tensor) -> tl.tensor:
-    """A corner's entry in the whole table. The modulo keeps any corner inside its level."""
-    first = tl.load(levels + 4 * level)
-    entries = tl.load(levels + 4 * level + 1).to(tl.uint32)
-    resolution = tl.load(levels + 4 * level + 2).to(tl.uint32)
-    hashed = tl.load(levels + 4 * level + 3) != 0
+def _level(levels: tl.tensor, level: tl.tensor) -> tuple[tl.tensor, ...]:
+    """A row of `_describe`."""
+    row = levels + 4 * level
+    return tl.load(row), tl.load(row + 1).to(tl.uint32), tl.load(row + 2).to(tl.uint32), tl.load(row + 3) != 0
+
+
+@triton.jit
+def _index(x: tl.tensor, y: tl.tensor, z: tl.tensor, size: tl.tensor, side: tl.tensor, hashed: tl.tensor) -> tl.tensor:
+    """A corner's entry within its level. The modulo keeps any corner inside."""
     spread = x ^ (y * tl.full((), PRIME_Y, tl.uint32)) ^ (z * tl.full((), PRIME_Z, tl.uint32))
-    return first + (tl.where(hashed, spread, x + (y + z * resolution) * resolution) % entries).to(tl.int64)
+    return (tl.where(hashed, spread, x + (y + z * side) * side) % size).to(tl.int64)
 
 
 @triton.jit
@@ -55,6 +58,7 @@ def encode_forward(
     point = tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS)[:, None]
     level, feature, live = tl.program_id(1).to(tl.int64), tl.arange(0, FEATURES)[None, :], point < points
     scale = tl.load(scales + level)
+    first, size, side, hashed = _level(levels, level)
     x, fx = _locate(positions + 3 * point, live, scale)
     y, fy = _locate(positions + 3 * point + 1, live, scale)
     z, fz = _locate(positions + 3 * point + 2, live, scale)
@@ -62,7 +66,7 @@ def encode_forward(
     for k in tl.static_range(2):
         for j in tl.static_range(2):
             for i in tl.static_range(2):
-                entry = _entry(levels, level, x + i, y + j, z + k)
+                entry = first + _index(x + i, y + j, z + k, size, side, hashed)
                 weight = (fx if i else 1 - fx) * (fy if j else 1 - fy) * (fz if k else 1 - fz)
                 total += weight * tl.load(table + entry * FEATURES + feature)
     tl.store(encoded + (level * FEATURES + feature) * points + point, total.to(encoded.dtype.element_ty), live)
@@ -85,6 +89,7 @@ def encode_table_gradient(
     point = tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS)[:, None]
     level, feature, live = tl.program_id(1).to(tl.int64), tl.arange(0, FEATURES)[None, :], point < points
     scale = tl.load(scales + level)
+    first, size, side, hashed = _level(levels, level)
     x, fx = _locate(positions + 3 * point, live, scale)
     y, fy = _locate(positions + 3 * point + 1, live, scale)
     z, fz = _locate(positions + 3 * point + 2, live, scale)
@@ -95,7 +100,7 @@ def encode_table_gradient(
     for k in tl.static_range(2):
         for j in tl.static_range(2):
             for i in tl.static_range(2):
-                entry = _entry(levels, level, x + i, y + j, z + k)
+                entry = first + _index(x + i, y + j, z + k, size, side, hashed)
                 weight = (fx if i else 1 - fx) * (fy if j else 1 - fy) * (fz if k else 1 - fz)
                 tl.atomic_add(d_table + entry * FEATURES + feature, weight * gradient, useful, sem="relaxed")
 
@@ -119,6 +124,7 @@ def encode_position_gradient(
     point = tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS)[:, None]
     level, feature, live = tl.program_id(1).to(tl.int64), tl.arange(0, FEATURES)[None, :], point < points
     scale = tl.load(scales + level)
+    first, size, side, hashed = _level(levels, level)
     x, fx = _locate(positions + 3 * point, live, scale)
     y, fy = _locate(positions + 3 * point + 1, live, scale)
     z, fz = _locate(positions + 3 * point + 2, live, scale)
@@ -129,7 +135,8 @@ def encode_position_gradient(
     for k in tl.static_range(2):
         for j in tl.static_range(2):
             for i in tl.static_range(2):
-                value = tl.load(table + _entry(levels, level, x + i, y + j, z + k) * FEATURES + feature)
+                entry = first + _index(x + i, y + j, z + k, size, side, hashed)
+                value = tl.load(table + entry * FEATURES + feature)
                 wx, wy, wz = (fx if i else 1 - fx), (fy if j else 1 - fy), (fz if k else 1 - fz)
                 dx += (value if i else -value) * (wy * wz)
                 dy += (value if j else -value) * (wx * wz)

@@ -137,6 +137,6 @@ class Integrate(torch.autograd.Function):
 def _launch(kernel: Any, products: Tensor, *arguments: Tensor) -> None:
     rays, samples, units = products.shape
     tile = padded(samples) * padded(units)
-    block = rows_per_program(tile, 2048)
-    constants = {"RAYS": block, "SAMPLES": padded(samples), "UNITS": padded(units), "num_warps": 4 + 4 * (tile > 4096)}
+    block, warps = rows_per_program(tile, 2048), min(max(tile // 512, 4), 16)
+    constants = {"RAYS": block, "SAMPLES": padded(samples), "UNITS": padded(units), "num_warps": warps}
     launch(kernel, (programs(rays, block),), products, *arguments, rays, samples, units, **constants)

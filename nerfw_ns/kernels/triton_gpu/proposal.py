@@ -1,6 +1,7 @@
 """Reading the proposal grid along rays, and training it. Tiles are [ray, bin].
 
-Rows past the last ray repeat it, so that only stores need a mask.
+Rows past the last ray repeat it, so that only stores need a mask. `bins` is not specialised: Triton would
+lay the tile out for wide stores, and pass every scattered read through shared memory to match.
 """
 
 from typing import Any
@@ -49,7 +50,7 @@ def _log_density(grid: tl.tensor, side: int, x: tl.tensor, y: tl.tensor, z: tl.t
     return total
 
 
-@triton.jit(do_not_specialize=["rays"])
+@triton.jit(do_not_specialize=["rays", "bins"])
 def proposal_opacity(
     course: tl.tensor,
     grid: tl.tensor,
@@ -67,7 +68,7 @@ def proposal_opacity(
     tl.store(absorbed + ray * bins + step, opacity(tl.cumsum(depth, 1)), live)
 
 
-@triton.jit(do_not_specialize=["rays"])
+@triton.jit(do_not_specialize=["rays", "bins"])
 def proposal_loss_forward(
     course: tl.tensor,
     grid: tl.tensor,
@@ -105,7 +106,7 @@ def proposal_loss_forward(
     tl.store(slopes + ray * bins + step, tl.where(log_density > MAX_LOG_DENSITY, 0.0, slope), live)
 
 
-@triton.jit(do_not_specialize=["rays"])
+@triton.jit(do_not_specialize=["rays", "bins"])
 def proposal_loss_backward(
     course: tl.tensor,
     d_grid: tl.tensor,
