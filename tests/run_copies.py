@@ -9,7 +9,7 @@ import imageio_ffmpeg
 import numpy as np
 import torch
 import yaml
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from nerfw_ns.cli.main import main
 from nerfw_ns.outputs.orbit import Orbit
@@ -69,6 +69,8 @@ def frames_of(path: Path):
     """[frame, height, width, 3] from a video or a folder."""
     if path.is_dir():
         return np.stack([picture(frame) for frame in sorted(path.iterdir())])
+    if path.suffix == ".gif":
+        return np.stack([np.asarray(frame.convert("RGB")) for frame in ImageSequence.Iterator(Image.open(path))]) / 255
     reader = imageio_ffmpeg.read_frames(str(path))
     width, height = next(reader)["size"]
     return np.stack([np.frombuffer(frame, np.uint8).reshape(height, width, 3) for frame in reader]) / 255

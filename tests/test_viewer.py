@@ -131,6 +131,9 @@ def test_panel_on_a_run_without_its_photos(browser, demo_run, tmp_path):
             codes[[0, 2]].mean(0), atol=1e-5
         )
 
+        page.get_by_role("button", name="Go to photo").click()
+        tab.frame(lambda frame: gap(frame, between) > 0.03)
+
         tab.choose("Show", "photo: transient")
         tab.frame(lambda frame: (frame > 0.9).all(-1).mean() > 0.3)  # Passers-by on white.
 

@@ -17,7 +17,7 @@ from nerfw_ns.engine.runs import open_run
 from nerfw_ns.models.exports import on_surfaces
 from nerfw_ns.outputs.looks import LookBook
 from nerfw_ns.outputs.orbit import Orbit
-from nerfw_ns.outputs.views import ViewRenderer
+from nerfw_ns.outputs.views import ViewRenderer, shrunk_into
 from nerfw_ns.viewer.controls import MENU_PHOTOS, Controls
 from nerfw_ns.viewer.frames import Choice, Frames
 
@@ -90,6 +90,11 @@ def test_panel_takes_over_only_in_a_viewer(pipeline, cameras, tmp_path):
             viewer.current_camera_idx = clicked
             assert model.get_outputs_for_camera(camera)["rgb"].equal(expected)
         assert panel.controls.first.value == DUSK
+
+        viewer.init_scene(pipeline.datamanager.train_dataset, "completed")
+        for view, hidden in ((pipeline.scene.camera(5), True), (pipeline.scene.camera(6), False)):
+            model.get_outputs_for_camera(shrunk_into(view, 8, 8))
+            assert viewer.camera_handles[5].visible != hidden
 
         # The host's tracer, which raises at any line, sees nothing of the kernels.
         traced, earlier = set(), sys.gettrace()

@@ -51,7 +51,7 @@ class PhotoDataset(InputDataset):
         }
         self._dataparser_outputs = DataparserOutputs(**{**vars(self.outputs), **for_host})
         if (look := _camera_idx_of_dataset_render()) is not None:
-            self.cameras.metadata["cam_idx"] = torch.full((len(cameras), 1), look)
+            self.cameras.metadata = {**(cameras.metadata or {}), "cam_idx": torch.full((len(cameras), 1), look)}
 
     @property
     def image_filenames(self) -> list[Path]:

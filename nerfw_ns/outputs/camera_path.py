@@ -68,7 +68,9 @@ def _parse(document: Any) -> CameraPath:
         raise ValueError("it lists no cameras")
     camera_type = str(document.get("camera_type") or "perspective").strip().lower()
     if camera_type not in _CAMERA_TYPES:
-        raise ValueError(f"its camera_type is {camera_type}, which only `ns-render camera-path` may know")
+        raise ValueError(
+            f"camera_type {camera_type!r} is none of {_CAMERA_TYPES} (for stereo, use ns-render camera-path)"
+        )
     poses = np.stack([_pose(frame["camera_to_world"], number) for number, frame in enumerate(frames, 1)])
     fovs = np.array([90 if camera_type == "equirectangular" else float(frame["fov"]) for frame in frames])
     if not ((fovs > 0) & (fovs < 180)).all():

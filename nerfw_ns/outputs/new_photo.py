@@ -70,7 +70,10 @@ def _into_scene(view: View, reconstruction: Reconstruction, scene: Scene) -> np.
 def _camera(pose: np.ndarray, lens: Lens) -> Cameras:
     return Cameras(
         torch.tensor(pose[None], dtype=torch.float32),
-        *map(float, (lens.fx, lens.fy, lens.cx, lens.cy)),
+        float(lens.fx),
+        float(lens.fy),
+        float(lens.cx),
+        float(lens.cy),
         lens.width,
         lens.height,
         distortion_params=torch.tensor(lens.distortion, dtype=torch.float32),

@@ -54,17 +54,17 @@ def _move_ply(frame: InputFrame, source: Path, target: Path) -> None:
     import open3d as o3d
 
     with o3d.utility.VerbosityContextManager(o3d.utility.VerbosityLevel.Error):
-        shape = o3d.io.read_triangle_mesh(str(source))
+        shape = o3d.io.read_triangle_mesh(source)
     if not shape.has_vertices():
         raise ValueError("no vertices")
     shape.vertices = o3d.utility.Vector3dVector(frame.points(np.asarray(shape.vertices)))
     shape.vertex_normals = o3d.utility.Vector3dVector(frame.directions(np.asarray(shape.vertex_normals)))
     if shape.has_triangles():
-        written = o3d.io.write_triangle_mesh(str(target), shape)
+        written = o3d.io.write_triangle_mesh(target, shape)
     else:
         cloud = o3d.geometry.PointCloud(shape.vertices)
         cloud.normals, cloud.colors = shape.vertex_normals, shape.vertex_colors
-        written = o3d.io.write_point_cloud(str(target), cloud)
+        written = o3d.io.write_point_cloud(target, cloud)
     if not written:
         raise OSError("Open3D could not write it")
 

@@ -84,8 +84,9 @@ def _scores(pipeline: NerfwPipeline, run: Path) -> list[str]:
         if any(_pixels(pipeline, photo) is None for photo in tests):
             return [heading, _tag("p", "Not scored: that needs the test photos, which are not where they were.")]
         mean = pipeline.get_average_eval_image_metrics()
-        unwritable = {"mean": mean, "photos": [], "notes": ["Scores per photo need a run folder that can be written."]}
-        scores = _current_scores(pipeline, run) or unwritable
+        scores = _current_scores(pipeline, run)
+        if scores is None:
+            scores = {"mean": mean, "photos": [], "notes": ["Scores per photo need a run folder that can be written."]}
     metrics = [metric for metric in METRICS if any(metric in row for row in (scores["mean"], *scores["photos"]))]
 
     def row(name: str, size: str, values: dict[str, float]) -> str:

@@ -1,12 +1,12 @@
 """Rendering a view again in another look, without marching its rays again."""
 
 from collections.abc import Callable, Hashable
-from typing import Any
 
 import torch
 from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.data.scene_box import OrientedBox
+from torch import Tensor
 
 from nerfw_ns.models.base import Marched, Outputs, WildModel, pixel_grid
 from nerfw_ns.outputs.looks import Look
@@ -97,14 +97,14 @@ def shrunk_into(camera: Cameras, width: int, height: int) -> Cameras:
     return resized(camera, max(1, round(int(camera.width) * zoom)), max(1, round(int(camera.height) * zoom)))
 
 
-def _with_frame(camera: Cameras, *intrinsics: Any) -> Cameras:
-    lens = {"distortion_params": camera.distortion_params, "camera_type": camera.camera_type}
-    return Cameras(camera.camera_to_worlds, *intrinsics, **lens)
+def _with_frame(camera: Cameras, fx: Tensor, fy: Tensor, cx: Tensor, cy: Tensor, width: int, height: int) -> Cameras:
+    return Cameras(camera.camera_to_worlds, fx, fy, cx, cy, width, height, camera.distortion_params, camera.camera_type)
 
 
 def _identity(camera: Cameras, crop: OrientedBox | None) -> list[tuple[float, ...]]:
-    parts = [camera.camera_to_worlds, camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height]
-    parts += [camera.camera_type, camera.distortion_params, *(() if crop is None else (crop.R, crop.T, crop.S))]
+    lens = (camera.fx, camera.fy, camera.cx, camera.cy, camera.camera_type, camera.distortion_params)
+    box = () if crop is None else (crop.R, crop.T, crop.S)
+    parts = (camera.camera_to_worlds, camera.width, camera.height, *lens, *box)
     return [() if part is None else tuple(part.flatten().tolist()) for part in parts]
 
 

@@ -1,5 +1,6 @@
 """The appearance panel's widgets."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -29,12 +30,14 @@ class Controls:
         book: LookBook,
         on_change: Callable[[], None],
         on_save: Callable[[str], None],
-        on_go: Callable[[viser.ClientHandle, int | None], None],
+        on_go: Callable[[viser.ClientHandle | None, int | None], None],
     ) -> None:
-        self.book, self.scene, self.on_change, self.on_save = book, book.model.scene, on_change, on_save
+        self.book, self.scene = book, book.model.scene
+        self.on_change, self.on_save, self.on_go = on_change, on_save, on_go
         config, photos = book.model.config, len(self.scene.train_names)
         self.labels = [printable(name) for name in self.scene.train_names]
         self.photos = {label: photo for photo, label in enumerate(self.labels)}
+        self._listing = threading.RLock()
         varied = config.use_appearance
 
         self.search = gui.add_text("Find photo", "", visible=photos > MENU_PHOTOS, hint="Part of a name")
@@ -44,7 +47,8 @@ class Controls:
         self.blend = gui.add_slider("Blend", 0.0, 1.0, 0.01, 0.0, visible=varied, hint="Towards the second look")
         layers = [label for label, layer in LAYERS.items() if config.use_transient or layer == "static"]
         self.layer = gui.add_dropdown("Show", [FREE_VIEW, *layers], hint="A photo's layers, from its own camera")
-        go = gui.add_button_group("Go to", ["Photo", "Home"])
+        # Not a button group: that ignores a second click on the same button.
+        to_photo, home = gui.add_button("Go to photo"), gui.add_button("Go home")
         with gui.add_folder("Adjust", expand_by_default=False, visible=varied):
             hint = "Along a main direction in which the photos' looks differ, in standard deviations"
             count = min(DIRECTIONS, photos - 1, config.appearance_size)
@@ -64,14 +68,8 @@ class Controls:
             slider.on_update(lambda _: on_change())
         reset.on_click(lambda _: self._reset_shifts())
         save.on_click(lambda _: self._save())
-
-        @go.on_click
-        def _(event: Any) -> None:
-            photo = self.photos.get(self.first.value) if go.value == "Photo" else None
-            if go.value == "Photo" and photo is None:
-                self.say("Choose a photo under Look first.")
-            elif event.client is not None:
-                on_go(event.client, photo)
+        to_photo.on_click(lambda event: self._go_to_photo(event.client))
+        home.on_click(lambda event: on_go(event.client, None))
 
     def read(self) -> Choice:
         first, second = (self.photos.get(label, label) for label in (self.first.value, self.second.value))
@@ -79,8 +77,9 @@ class Controls:
         return Choice(first, second, self.blend.value, shifts, LAYERS.get(self.layer.value))
 
     def choose_photo(self, photo: int) -> None:
-        self._list_looks(self.labels[photo])
-        self.blend.value, self.first.value = 0.0, self.labels[photo]
+        with self._listing:
+            self._list_looks(self.labels[photo])
+            self.blend.value, self.first.value = 0.0, self.labels[photo]
 
     def say(self, message: str) -> None:
         self.status.content, self.status.visible = markdown.note(message), bool(message)
@@ -89,8 +88,9 @@ class Controls:
         wanted = self.search.value.strip().casefold()
         found = [label for label in self.labels if wanted in label.casefold()]
         listed = [DEFAULT, *self.book.saved_names(), *found[:MENU_PHOTOS], *also]
-        for menu in (self.first, self.second):
-            menu.options = list(dict.fromkeys([*listed, menu.value]))
+        with self._listing:
+            for menu in (self.first, self.second):
+                menu.options = list(dict.fromkeys([*listed, menu.value]))
         if len(self.labels) > MENU_PHOTOS:
             self.say(f"The menus list {min(len(found), MENU_PHOTOS):,} of {len(self.labels):,} photos.")
 
@@ -108,6 +108,12 @@ class Controls:
                 jpeg = None if photo is None else self.scene.thumbnails[photo].numpy().tobytes()
                 cards.append((None if jpeg is None else data_url(jpeg, "image/jpeg"), menu.value))
         self.cards.content, self.cards.visible = markdown.cards(cards), any(url for url, _ in cards)
+
+    def _go_to_photo(self, client: viser.ClientHandle | None) -> None:
+        if (photo := self.photos.get(self.first.value)) is None:
+            self.say("Choose a photo under Look first.")
+        else:
+            self.on_go(client, photo)
 
     def _reset_shifts(self) -> None:
         for slider in self.shifts:

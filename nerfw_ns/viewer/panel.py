@@ -38,6 +38,7 @@ class AppearancePanel(ViewerControl):
     def __init__(self, model: WildModel) -> None:
         self.model = model
         self._drawn: Choice | None = None
+        self._hidden: set[int] = set()
 
     def _setup(self, viewer: Viewer) -> None:
         super()._setup(viewer)
@@ -50,6 +51,7 @@ class AppearancePanel(ViewerControl):
         # The host notes the camera last clicked, and starts at 0, which would pass for a click.
         viewer.current_camera_idx = NO_CLICK
         self.viser_server.on_client_connect(lambda client: self._go_to(client, None))
+        viewer.update_step(self.model.step)
         self.model.viewer_frame = self._frame
 
     def _frame(self, camera: Cameras, crop: OrientedBox | None) -> Outputs:
@@ -68,6 +70,7 @@ class AppearancePanel(ViewerControl):
         clicked, self.viewer.current_camera_idx = self.viewer.current_camera_idx, NO_CLICK
         if clicked != NO_CLICK:
             self.controls.choose_photo(clicked)
+        self._hide_cameras_at(camera)
         choice = self._drawn = self.controls.read()
         host = self.viewer.control_panel
         normals = host.output_render == "normals" or (host.split and host.split_output_render == "normals")
@@ -76,6 +79,17 @@ class AppearancePanel(ViewerControl):
         except InputError as error:  # A saved look is damaged or gone. An exception would end this tab's rendering.
             self.controls.say(str(error))
             return self.frames.render(camera, Choice(), crop, normals, self._interrupter(choice))
+
+    def _hide_cameras_at(self, camera: Cameras) -> None:
+        """From a photo's own place, its drawn camera would fill the screen with its thumbnail."""
+        places = self.model.scene.cameras.camera_to_worlds[:, :, 3]
+        reach = 3 * self.viewer.config.camera_frustum_scale / VISER_NERFSTUDIO_SCALE_RATIO
+        near = set(((places - camera.camera_to_worlds[0, :, 3].cpu()).norm(dim=-1) < reach).nonzero()[:, 0].tolist())
+        shown = self.viewer.hide_images.visible
+        for photo in near | self._hidden:
+            if (handle := getattr(self.viewer, "camera_handles", {}).get(photo)) is not None:
+                handle.visible = shown and photo not in near
+        self._hidden = near
 
     def _interrupter(self, choice: Choice) -> Callable[[], None]:
         tab = threading.current_thread()
@@ -107,8 +121,10 @@ class AppearancePanel(ViewerControl):
             look = self.frames.look(self.controls.read())
         self.frames.book.save(name, look)
 
-    def _go_to(self, client: viser.ClientHandle, photo: int | None) -> None:
+    def _go_to(self, client: viser.ClientHandle | None, photo: int | None) -> None:
         """Put a tab's camera where a photo was taken, or at the home view. It then turns about the landmark."""
+        if client is None:
+            return
         if photo is None:
             camera = self.orbit.cameras(1, max(1, round(1000 * client.camera.aspect)), 1000)
         else:
