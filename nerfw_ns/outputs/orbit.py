@@ -40,7 +40,8 @@ class Orbit:
         distances = offsets.norm(dim=-1).clamp(min=1e-3).log()
         low, near, far, high = distances.quantile(torch.tensor([0.1, 0.3, 0.7, 0.9])).tolist()
         self.distances = distances.clamp(low, high)
-        self.dolly = min((far - near) / 2, 0.1)
+        self.dolly = min((far - near) / 2, 0.07)
+        """Only inward: few photos have seen the ground before the furthest cameras."""
 
     def cameras(self, count: int, width: int, height: int) -> Cameras:
         """The first is the home view: the middle of the covered arc."""
@@ -57,7 +58,7 @@ class Orbit:
             azimuth = (start + end) / 2 + (end - start) / 2 * phase.sin()
         weights = ((azimuth[:, None] - self.azimuths).cos() / SMOOTHING**2).softmax(-1)
         elevation = weights @ self.elevations
-        distance = (weights @ self.distances - self.dolly * phase.cos()).exp()
+        distance = (weights @ self.distances - self.dolly * (1 + phase.cos())).exp()
         back = torch.stack([azimuth.cos() * elevation.cos(), azimuth.sin() * elevation.cos(), elevation.sin()], -1)
         right = torch.stack([-azimuth.sin(), azimuth.cos(), torch.zeros_like(azimuth)], -1)
         return torch.stack([right, torch.linalg.cross(back, right), back, self.target + distance[:, None] * back], -1)

@@ -19,7 +19,8 @@ Frame = UInt8[np.ndarray, "height width 3"]
 _ENCODING = {
     # Players assume BT.709 for large frames and BT.601 for small ones, unless the file says which.
     ".mp4": "-vf scale=out_color_matrix=bt709,format=yuv420p -colorspace bt709 -crf 18 -movflags faststart",
-    ".gif": "-vf split[a][b];[a]palettegen[p];[b][p]paletteuse=dither=bayer:bayer_scale=4 -loop 0",
+    # A palette for each frame, because the light changes.
+    ".gif": "-vf split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=bayer:bayer_scale=5",
 }
 
 
