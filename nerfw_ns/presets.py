@@ -17,7 +17,7 @@ from nerfw_ns.models.paper import PaperModelConfig
 def nerfw_config(cuda: bool) -> NerfwTrainerConfig:
     if not cuda:
         model = NerfwModelConfig(eval_num_rays_per_chunk=4096)
-        return _config("nerfw", cuda, model, _grid_optimizers(), steps=10_000, rays=2048, max_side=400)
+        return _config("nerfw", cuda, model, _grid_optimizers(model), steps=10_000, rays=2048, max_side=400)
     model = NerfwModelConfig(
         eval_num_rays_per_chunk=32768,
         levels=12,
@@ -29,9 +29,9 @@ def nerfw_config(cuda: bool) -> NerfwTrainerConfig:
         proposal_interval=1,
         num_samples=32,
         transient_resolution=96,
-        transient_log2_entries=20,
+        transient_log2_entries=22,
     )
-    return _config("nerfw", cuda, model, _grid_optimizers(), steps=20_000, rays=16384, max_side=1100)
+    return _config("nerfw", cuda, model, _grid_optimizers(model), steps=20_000, rays=16384, max_side=1100)
 
 
 def big_config(cuda: bool) -> NerfwTrainerConfig:
@@ -47,10 +47,10 @@ def big_config(cuda: bool) -> NerfwTrainerConfig:
         proposal_interval=1,
         num_samples=64,
         transient_resolution=128,
-        transient_log2_entries=21,
+        transient_log2_entries=23,
     )
     rays = 32768 if cuda else 2048
-    return _config("nerfw-big", cuda, model, _grid_optimizers(), steps=60_000, rays=rays, max_side=3200)
+    return _config("nerfw-big", cuda, model, _grid_optimizers(model), steps=60_000, rays=rays, max_side=3200)
 
 
 def paper_config(cuda: bool) -> NerfwTrainerConfig:
@@ -62,9 +62,11 @@ def paper_config(cuda: bool) -> NerfwTrainerConfig:
     return config
 
 
-def _grid_optimizers() -> dict[str, Any]:
+def _grid_optimizers(model: NerfwModelConfig) -> dict[str, Any]:
     rates = {"grids": 3e-2, "networks": 6e-3, "codes": 1e-2}
     groups = {name: (FusedAdamConfig(lr=rate, eps=1e-15), Schedule()) for name, rate in rates.items()}
+    # Decay empties the entries that few rays support. A larger grid spreads the same gradient thinner.
+    groups["grids"][0].weight_decay = 0.125 / (model.levels * model.features_per_level * 2**model.log2_entries)
     groups["proposal"] = (FusedAdamConfig(lr=0.15, eps=1e-9), Schedule(final=0.2))
     return {name: {"optimizer": adam, "scheduler": schedule} for name, (adam, schedule) in groups.items()}
 

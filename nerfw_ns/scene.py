@@ -37,6 +37,8 @@ class Scene:
     """A sample of the sparse points, possibly empty."""
     ground: Float[Tensor, " 4"] | None
     """(n, d) of the plane n · x + d = 0 on which the photographers stand, with n upward; None if there is none."""
+    ground_blur: float
+    """How far its texture is smeared in training."""
     bounded: bool
     protocol: str
     downscale_factor: float
@@ -76,5 +78,6 @@ def numbered_cameras(groups: list[dict[str, Any]]) -> Cameras:
             if all(part is None for part in parts):
                 continue
             parts = [torch.zeros(len(g["fx"]), 6) if p is None else p for g, p in zip(groups, parts, strict=True)]
-        joined[name] = torch.cat(parts)
+        values = torch.cat(parts)
+        joined[name] = values.float() if values.is_floating_point() else values
     return Cameras(**joined, metadata={"photo": torch.arange(len(joined["fx"]))[:, None]})

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nerfstudio.configs.base_config  # noqa: F401  The host's `writer` cannot be imported before this.
 from nerfstudio.utils import writer
 
 from nerfw_ns.engine.runs import train

@@ -18,12 +18,10 @@ class Demo:
 
     def main(self) -> None:
         import torch
-        from PIL import Image
 
         from nerfw_ns.demo.generate import generate_scene
         from nerfw_ns.engine.runs import open_run, train
-        from nerfw_ns.evaluation.pictures import panels
-        from nerfw_ns.evaluation.scoring import to_uint8
+        from nerfw_ns.evaluation.pictures import contact_sheet
         from nerfw_ns.files import staged_file, staged_folder
         from nerfw_ns.presets import nerfw_config
 
@@ -37,20 +35,12 @@ class Demo:
 
         pipeline = open_run(config_path)
         scores = pipeline.get_average_eval_image_metrics()
-        rows = []
-        for photo in range(4):
-            pictures = panels(pipeline.render_photo(photo), pipeline.pixels(photo))
-            strip = torch.cat([pictures[name] for name in ("photo", "static", "transient", "beta")], 1)
-            row = Image.fromarray(to_uint8(strip).numpy())
-            rows.append(row.resize((1000, round(1000 * row.height / row.width)), Image.Resampling.LANCZOS))
-        sheet = Image.new("RGB", (1000, sum(row.height for row in rows)))
-        for number, row in enumerate(rows):
-            sheet.paste(row, (0, sum(above.height for above in rows[:number])))
+        sheet = contact_sheet([(pipeline.render_photo(photo), pipeline.pixels(photo)) for photo in range(1, 5)])
         with staged_file(self.output_path / "demo.png") as draft:
             sheet.save(draft)
 
         beside_python = Path(sys.executable).parent / "ns-viewer"
         viewer = str(beside_python) if beside_python.exists() and not shutil.which("ns-viewer") else "ns-viewer"
         print(f"Held-out photos, right halves: PSNR {scores['psnr']:.2f} dB, SSIM {scores['ssim']:.3f}")
-        print(f"Photo, static, transient and uncertainty: {self.output_path / 'demo.png'}")
+        print(f"Photo, static, transient, uncertainty and depth: {self.output_path / 'demo.png'}")
         print(f"Look around with:\n  {shlex.join([viewer, '--load-config', str(config_path)])}")

@@ -72,7 +72,7 @@ class WildPixelSampler:
             directions=directions,
             pixel_area=torch.ones(count, 1, device=device),
             camera_indices=photos[:, None],
-            metadata={"pixel": centres / sizes},
+            metadata={"pixel": torch.cat([centres / sizes, sizes], -1)},
         )
         indices = torch.cat([photos[:, None], cells.flip(-1)], -1)
         return rays, {"image": values[:, :3], "counts": values[:, 3:], "indices": indices, "distance": distances}

@@ -40,7 +40,8 @@ class Budget:
         seconds, received = self.seconds + (0.0 if self._last is None else now - self._last), self._received
         self._last = now
         if self._group is not None:
-            shared = torch.tensor([seconds, received], dtype=torch.float64)
+            # Only rank 0 has the viewer, so only its clock stops for a pause.
+            shared = torch.tensor([seconds if dist.get_rank() == 0 else 0.0, received], dtype=torch.float64)
             dist.all_reduce(shared, dist.ReduceOp.MAX, group=self._group)
             seconds, received = shared[0].item(), int(shared[1])
         self.seconds, self.signal = seconds, received

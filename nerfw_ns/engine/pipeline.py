@@ -72,6 +72,7 @@ class NerfwPipeline(VanillaPipeline):
         self._fitted: dict[tuple[int, int], Tensor] = {}
         self._announce_backend()
         if world_size > 1:
+            model.device_indicator_param.requires_grad_(False)  # An unused parameter makes DDP wait for the GPU.
             self._model = DistributedDataParallel(
                 model,
                 device_ids=[local_rank] if model.device.type == "cuda" else None,

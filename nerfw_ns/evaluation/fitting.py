@@ -5,11 +5,14 @@ from jaxtyping import Float, UInt8
 from nerfstudio.cameras.cameras import Cameras
 from torch import Tensor
 
-from nerfw_ns.models.base import WildModel
+from nerfw_ns.models.base import WildModel, pixel_grid
+from nerfw_ns.models.losses import clipped_miss
 
 RESAMPLING_MARGIN = 4
 """Downscaling blends neighbouring columns, so the last of the left half know something of the right."""
-ITERATIONS = 60
+ITERATIONS = 40
+SMOOTHING = 0.02
+"""Misses count by their square below this and by their size above, so that a passer-by does not set the light."""
 
 
 def fit_look(model: WildModel, camera: Cameras, pixels: UInt8[Tensor, "height columns 4"]) -> Float[Tensor, " code"]:
@@ -27,14 +30,18 @@ def fit_look(model: WildModel, camera: Cameras, pixels: UInt8[Tensor, "height co
     target = (pixels[chosen[:, 0], chosen[:, 1], :3] / 255).to(model.device)
     camera, centres = camera.to("cpu"), chosen + 0.5
     marched = model.march_rays(camera.generate_rays(camera_indices=0, coords=centres))
-    places = (centres.flip(-1) / torch.tensor([int(camera.width), int(camera.height)])).to(model.device)
+    width, height = int(camera.width), int(camera.height)
+    places = pixel_grid(height, width, model.device)[chosen[:, 0] * width + chosen[:, 1]]
+
+    emphasis = 1.1 - 2 * (places[:, 0] - 0.5).abs()  # The middle of a photo says the most about the whole of it.
 
     amounts = torch.zeros(len(axes), device=model.device, requires_grad=True)
     optimizer = torch.optim.LBFGS([amounts], max_iter=ITERATIONS, history_size=20, line_search_fn="strong_wolfe")
 
     def objective() -> Tensor:
-        error = (model.shade(marched, (mean + amounts @ axes)[None], places) - target).square().mean()
-        loss = error.clamp(min=1e-8).log() + model.config.look_prior * amounts.square().sum()
+        miss = clipped_miss(model.shade(marched, (mean + amounts @ axes)[None], places), target)
+        error = (emphasis * (miss.square().mean(-1) + SMOOTHING**2).sqrt()).mean()
+        loss = 2 * error.log() + model.config.look_prior * amounts.square().sum()
         (amounts.grad,) = torch.autograd.grad(loss, amounts)
         return loss.detach()
 

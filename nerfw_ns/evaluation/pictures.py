@@ -3,8 +3,10 @@
 import torch
 from jaxtyping import Float, UInt8
 from nerfstudio.utils import colormaps
+from PIL import Image
 from torch import Tensor
 
+from nerfw_ns.evaluation.scoring import to_uint8
 from nerfw_ns.models.base import Outputs
 
 Picture = Float[Tensor, "height width 3"]
@@ -19,6 +21,20 @@ def panels(outputs: Outputs, pixels: UInt8[Tensor, "height width 4"] | None = No
         pictures["beta"] = beta_picture(outputs["beta"])
     pictures["depth"] = depth_picture(outputs["depth"], outputs["accumulation"])
     return {name: picture.cpu().clamp(0, 1) for name, picture in pictures.items()}
+
+
+def contact_sheet(views: list[tuple[Outputs, UInt8[Tensor, "height width 4"]]], panel_width: int = 240) -> Image.Image:
+    """A row of `panels` for each photo and its outputs."""
+    rows = []
+    for outputs, pixels in views:
+        pictures = list(panels(outputs, pixels).values())
+        size = (panel_width * len(pictures), round(panel_width * pixels.shape[0] / pixels.shape[1]))
+        rows.append(Image.fromarray(to_uint8(torch.cat(pictures, 1)).numpy()).resize(size, Image.Resampling.LANCZOS))
+    sheet, top = Image.new("RGB", (max(row.width for row in rows), sum(row.height for row in rows)), "white"), 0
+    for row in rows:
+        sheet.paste(row, (0, top))
+        top += row.height
+    return sheet
 
 
 def beta_picture(beta: Float[Tensor, "height width 1"]) -> Picture:

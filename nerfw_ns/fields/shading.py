@@ -40,19 +40,27 @@ class SkyShader(nn.Module):
 
 
 class CameraResponse(nn.Module):
-    """A colour matrix, an offset and radial vignetting, all linear in the look."""
+    """A colour matrix, an offset and radial vignetting, all linear in the look, and a rim common to all photos.
+
+    Undistorting a photo blends black into its outermost pixels. The rim is a gain for each of them, by side and depth.
+    """
 
     def __init__(self, code: int) -> None:
         super().__init__()
         self.from_look = nn.Linear(code, 13, bias=False)
         nn.init.normal_(self.from_look.weight, std=0.01)
+        self.rim = nn.Parameter(torch.zeros(4, 2))
 
     def forward(
-        self, rgb: Float[Tensor, "ray 3"], look: Tensor, pixels: Float[Tensor, "ray 2"] | None
+        self, rgb: Float[Tensor, "ray 3"], look: Tensor, pixels: Float[Tensor, "ray 4"] | None
     ) -> Float[Tensor, "ray 3"]:
-        """`pixels` span [0, 1]² over a photo. A view that is no photo's has none, and no vignetting."""
+        """`pixels` are (x, y) in [0, 1]², width and height. A view that is no photo's has no vignetting and no rim."""
         matrix, offset, falloff = self.from_look(look).float().split([9, 3, 1], -1)
         rgb = rgb + (matrix.view(-1, 3, 3) * rgb[:, None]).sum(-1) + offset
         if pixels is None:
             return rgb
-        return rgb * (1 + falloff * (4 * (pixels - 0.5).square().sum(-1, keepdim=True) - 2 / 3))
+        place, size = pixels.split(2, -1)
+        inset = torch.cat([place * size, (1 - place) * size], -1)
+        rim = (inset < 1) * self.rim[:, 0] + (inset < 2) * self.rim[:, 1]
+        vignette = falloff * (4 * (place - 0.5).square().sum(-1, keepdim=True) - 2 / 3)
+        return rgb * (1 + vignette + rim.sum(-1, keepdim=True))

@@ -15,6 +15,12 @@ from torch import Tensor, nn
 from nerfw_ns.fields.hash_grid import HashGrid
 from nerfw_ns.kernels.reference import TorchBackend
 
+COARSE_RESOLUTION = 14
+NOISE_RANGE = (0.012, 0.035)
+"""Without the upper limit, a place that is crowded in every photo would just be called noisy."""
+ATLAS_GAIN = 2.5
+"""A cell is met by few rays in a whole run, so it must learn faster than the scene's grid does."""
+
 
 class TransientLayer(NamedTuple):
     optical_depth: Float[Tensor, "ray 1"]
@@ -32,8 +38,11 @@ class TransientField(nn.Module):
         nn.init.normal_(self.codes.weight, std=0.01)
         # Photos are tiles of one square atlas, so the table need not grow with their number.
         self.tiles = math.ceil(math.sqrt(photos))
-        self.atlas = HashGrid(3, 4, 8 * self.tiles, resolution * self.tiles, log2_entries)
-        self.occluder = nn.Sequential(nn.Linear(12 + code + 2, 32), nn.ReLU(True), nn.Linear(32, 5))
+        sides = (COARSE_RESOLUTION * self.tiles, resolution * self.tiles)
+        self.atlases = nn.ModuleList(
+            HashGrid(1, 4, side, side, size) for side, size in zip(sides, (log2_entries - 2, log2_entries), strict=True)
+        )
+        self.layer = nn.Sequential(nn.Linear(code + 2, 16), nn.ReLU(True), nn.Linear(16, 5))
         self.noise = nn.Sequential(nn.Linear(features + code, 16), nn.ReLU(True), nn.Linear(16, 1))
 
     def forward(
@@ -44,9 +53,14 @@ class TransientField(nn.Module):
         backend: TorchBackend,
     ) -> TransientLayer:
         tile = torch.stack([photos % self.tiles, photos // self.tiles], -1)
-        positions = F.pad((tile + 0.06 + 0.88 * pixels) / self.tiles, (0, 1))
+        places = (tile + 0.04 + 0.92 * pixels) / self.tiles
+        # An atlas is a plane through a grid's corners, so that a cell uses four entries and not eight.
+        coarse, fine = (
+            atlas(F.pad(places, (0, 1), value=0.5 / atlas.layout.scales[0]), backend)[:, 0] for atlas in self.atlases
+        )
         codes = self.codes(photos)
-        image = self.atlas(positions, backend).flatten(1)
-        density, rgb, beta = self.occluder(torch.cat([image, codes, pixels], -1)).float().split([1, 3, 1], -1)
+        detail = F.pad(ATLAS_GAIN * (coarse + fine), (0, 1))
+        density, rgb, beta = (self.layer(torch.cat([codes, pixels], -1)).float() + detail).split([1, 3, 1], -1)
         noise = self.noise(torch.cat([features, codes], -1)).float()
-        return TransientLayer(F.softplus(density - 3), rgb.sigmoid(), F.softplus(beta - 2), noise.sigmoid())
+        noise = NOISE_RANGE[0] + (NOISE_RANGE[1] - NOISE_RANGE[0]) * noise.sigmoid()
+        return TransientLayer(F.softplus(density - 3), rgb.sigmoid(), F.softplus(beta - 2), noise)

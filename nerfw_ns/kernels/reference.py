@@ -13,8 +13,6 @@ from nerfw_ns.kernels.course import Course, Samples, place
 from nerfw_ns.kernels.layout import HASH_PRIMES, GridLayout
 
 MAX_LOG_DENSITY = 11.0
-PROPOSAL_BLUR = 0.25
-"""The share of a proposal bin's weight that each neighbour also gets."""
 PROPOSAL_FLOOR = 0.02
 """Weight spread evenly along every ray, so that geometry can appear where none is proposed."""
 
@@ -83,10 +81,12 @@ class TorchBackend:
 
     @torch.no_grad()
     def sample(self, course: Course, proposal: Proposal, jitter: Float[Tensor, " ray"], count: int) -> Samples:
-        """Read the proposal along each ray and cut `count` intervals that hold equal shares of its weight."""
+        """Read the proposal along each ray and cut `count` intervals that hold equal shares of √weight.
+
+        The root gives samples to unlikely surfaces too. A ray that misses its surface shows sky, which costs far more.
+        """
         weights, _ = self.composite(self.proposal_depths(course, proposal, jitter))
-        padded = F.pad(weights, (1, 1))
-        weights = weights + PROPOSAL_BLUR * (padded[:, :-2] + padded[:, 2:]) + PROPOSAL_FLOOR / proposal.bins
+        weights = weights.sqrt() + PROPOSAL_FLOOR / proposal.bins
         cumulative = F.pad(weights.cumsum(-1), (1, 0))
         quantiles = (torch.arange(count + 1, device=jitter.device) + jitter[:, None]) / (count + 1) * cumulative[:, -1:]
         index = (torch.searchsorted(cumulative, quantiles, right=True) - 1).clamp(0, proposal.bins - 1)

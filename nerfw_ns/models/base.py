@@ -94,7 +94,7 @@ class WildModel(Model):
 
     @abstractmethod
     def shade(self, marched: Marched, look: Tensor, pixels: Tensor | None = None) -> Float[Tensor, "ray 3"]:
-        """The static colour, not clamped. `look` is [ray or 1, code]; `pixels` [ray, 2] span [0, 1]² over a photo."""
+        """The static colour, not clamped. `look` is [ray or 1, code]; `pixels` are rows of `pixel_grid`."""
 
     @abstractmethod
     def transient_outputs(self, marched: Marched, look: Tensor, photos: Tensor, pixels: Tensor, rgb: Tensor) -> Outputs:
@@ -124,7 +124,7 @@ class WildModel(Model):
         self,
         marched: Marched,
         look: Float[Tensor, " code"],
-        pixels: Float[Tensor, "ray 2"] | None = None,
+        pixels: Float[Tensor, "ray 4"] | None = None,
         photo: int | None = None,
         normals: bool = False,
     ) -> Outputs:
@@ -206,10 +206,11 @@ class WildModel(Model):
         return {"psnr": -10 * F.mse_loss(outputs["rgb"].detach(), batch["image"]).log10()}
 
 
-def pixel_grid(height: int, width: int, device: torch.device) -> Float[Tensor, "pixel 2"]:
-    """Every pixel's centre as (x, y) in [0, 1]², row by row."""
+def pixel_grid(height: int, width: int, device: torch.device) -> Float[Tensor, "pixel 4"]:
+    """Every pixel, row by row, as models take them: its centre (x, y) in [0, 1]², then the photo's width and height."""
     xs, ys = ((torch.arange(count, device=device) + 0.5) / count for count in (width, height))
-    return torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1).view(-1, 2)
+    x, y = torch.meshgrid(xs, ys, indexing="xy")
+    return torch.stack([x, y, torch.full_like(x, width), torch.full_like(x, height)], -1).view(-1, 4)
 
 
 def median_depth(

@@ -5,6 +5,11 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 
+def clipped_miss(rgb: Float[Tensor, "ray 3"], photo: Float[Tensor, "ray 3"]) -> Float[Tensor, "ray 3"]:
+    """rgb − photo, except that where the photo is burnt out or black, going further is no miss."""
+    return torch.where((rgb - 0.5) * (photo - 0.5) > 0.25, rgb.clamp(0, 1), rgb) - photo
+
+
 def uncertainty_terms(
     rgb: Float[Tensor, "ray 3"], photo: Float[Tensor, "ray 3"], beta: Float[Tensor, "ray 1"]
 ) -> tuple[Float[Tensor, "ray 1"], Float[Tensor, "ray 1"]]:
@@ -19,9 +24,11 @@ def matte_loss(
     """Negative log likelihood of a static render's miss, and the probability that an occluder caused it.
 
     With probability exp(−optical_depth) the pixel shows the place, and the miss has density
-    exp(−‖miss‖ / noise) / 8π noise³. Otherwise it shows an occluder, whose colour has the flat density `clutter`.
+    exp(−‖m‖ / noise) / 16π noise³, where m is the miss with its grey part halved, because shadows move brightness
+    more than hue. Otherwise it shows an occluder, whose colour has the flat density `clutter`.
     """
-    clear = -optical_depth - miss.norm(dim=-1, keepdim=True) / noise - torch.log(8 * torch.pi * noise**3)
+    distance = (miss - miss.mean(-1, keepdim=True) / 2).norm(dim=-1, keepdim=True)
+    clear = -optical_depth - distance / noise - torch.log(16 * torch.pi * noise**3)
     occluded = torch.log(clutter * (1e-6 - torch.expm1(-optical_depth)))
     return -torch.logaddexp(clear, occluded), torch.sigmoid(occluded - clear).detach()
 

@@ -17,11 +17,13 @@ from nerfw_ns.fields.transient import TransientField
 from nerfw_ns.kernels.course import Course, Samples, to_grid
 from nerfw_ns.kernels.reference import Proposal
 from nerfw_ns.models.base import Marched, Outputs, WildModel, WildModelConfig, median_depth
-from nerfw_ns.models.losses import depth_loss, distortion_loss, matte_loss, uncertainty_terms
+from nerfw_ns.models.objective import Objective
 
 
 GROUND_THICKNESS = 1e9
 """A ray that comes down on the ground plane spends its last sample there, on an interval too long to pass."""
+CLOUD_NOISE = 0.04
+"""The smooth sky is expected to miss by this much more than a surface, so that clouds are not taken for occluders."""
 
 
 class Trace(NamedTuple):
@@ -64,24 +66,12 @@ class NerfwModelConfig(WildModelConfig):
     """Points per ray at which the field is read."""
     transient_resolution: int = 64
     """Cells across a photo in the transient field's finest level."""
-    transient_log2_entries: int = 17
+    transient_log2_entries: int = 19
     """Size of each level's table in the transient field."""
-    depth_weight: float = 0.05
-    """Pull of rays through sparse points towards those points."""
-    ground_weight: float = 0.002
-    """Pull of descending rays towards the ground plane."""
-    distortion_weight: float = 0.01
-    """Pull of each ray's weight together."""
-    sky_weight: float = 0.002
-    """Penalty on density where the sky alone would explain the pixel."""
-    code_noise: float = 0.25
-    code_decay: float = 1e-4
-    clutter: float = 0.5
-    noise_min: float = 0.012
-    noise_max: float = 0.06
-    posterior: float = 1.0
-    sky_tolerance: float = 0.06
-    x: dict[str, float] = field(default_factory=dict)
+    look_noise: float = 0.25
+    """Width of the noise added to appearance codes in training. It makes a look carry from part of a photo to all."""
+    loss: Objective = field(default_factory=Objective)
+    """Weights of the loss's terms."""
 
 
 class NerfwModel(WildModel):
@@ -121,15 +111,20 @@ class NerfwModel(WildModel):
     def _proposal(self) -> Proposal:
         return Proposal(self.proposal, self.config.proposal_bins, self.extent)
 
-    def _trace(self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, jitter: Tensor) -> Trace:
+    def _trace(
+        self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, jitter: Tensor, blur_ground: bool = False
+    ) -> Trace:
         floor = self.bounds.to_ground(origins, directions)
         grounded = (near < floor) & (floor < far)
         far = torch.where(grounded, floor, far)
         course = Course.plan(origins, directions, near, far)
         samples = self.kernels().sample(course, self._proposal(), jitter, self.config.num_samples)
         if self.bounds.ground is not None:
+            landing = origins + directions * far[:, None]
+            if blur_ground and self.scene.ground_blur:
+                landing[:, :2] += self.scene.ground_blur * torch.randn_like(landing[:, :2])
             samples.positions[:, -1] = torch.where(
-                grounded[:, None], to_grid(origins + directions * far[:, None], self.extent), samples.positions[:, -1]
+                grounded[:, None], to_grid(landing, self.extent), samples.positions[:, -1]
             )
             samples.distances[:, -1] = torch.where(grounded, far, samples.distances[:, -1])
             samples.lengths[:, -1].masked_fill_(grounded, GROUND_THICKNESS)
@@ -172,8 +167,9 @@ class NerfwModel(WildModel):
     def _transient(self, marched: Marched, photos: Tensor, pixels: Tensor, rgb: Tensor) -> Outputs:
         """Joint compositing, for transient density that lies wholly before the first static sample."""
         assert self.transient is not None
-        seen = torch.cat([marched["features"] * marched["accumulation"], marched["accumulation"]], -1).detach()
-        layer = self.transient(photos, pixels, seen, self.kernels())
+        opacity = marched["accumulation"].detach()
+        seen = torch.cat([marched["features"].detach() * opacity, opacity], -1)
+        layer = self.transient(photos, pixels[:, :2], seen, self.kernels())
         alpha = -torch.expm1(-layer.optical_depth.detach())
         return {
             "rgb_full": torch.lerp(rgb.detach(), layer.rgb, alpha),
@@ -181,7 +177,7 @@ class NerfwModel(WildModel):
             "transient_alpha": alpha,
             "beta": alpha * layer.beta + self.config.beta_min,
             "transient_depth": layer.optical_depth,
-            "noise": self.config.noise_min + (self.config.noise_max - self.config.noise_min) * layer.noise + (0 if self.sky is None else self.config.x.get("skynoise", 0.04) * (1 - seen[:, -1:])),
+            "noise": layer.noise if self.sky is None else layer.noise + CLOUD_NOISE * (1 - opacity),
         }
 
     def normals(self, points: Tensor) -> Tensor:
@@ -193,23 +189,25 @@ class NerfwModel(WildModel):
     def training_outputs(self, rays: RayBundle, near: Tensor, far: Tensor) -> Outputs:
         photos, pixels = rays.camera_indices[:, 0], rays.metadata["pixel"]
         jitter = torch.rand_like(near)
-        marched, course, samples, weights, grounded = self._trace(rays.origins, rays.directions, near, far, jitter)
+        marched, course, samples, weights, grounded = self._trace(
+            rays.origins, rays.directions, near, far, jitter, blur_ground=True
+        )
         edges = samples.edges
-        weights = weights.masked_fill(samples.lengths == GROUND_THICKNESS, 0)
+        weights = weights.masked_fill(samples.lengths == GROUND_THICKNESS, 0)  # To the losses, the ground is behind.
         look = self.looks(photos)
         noisy = look
-        if self.config.code_noise and self.config.use_appearance:
-            noisy = look + self.config.code_noise * (torch.rand_like(look) - 0.5)
+        if self.config.look_noise and self.config.use_appearance:
+            noisy = look + self.config.look_noise * (torch.rand_like(look) - 0.5)
         rgb, added = self._shade(marched, noisy, pixels)
         outputs: dict[str, Any] = {
             "rgb": rgb,
             "sky": (rgb - added).detach(),
-            "accumulation": marched["accumulation"],
             "edges": edges,
             "weights": weights,
             "course": course,
             "look": look,
             "grounded": grounded,
+            "foreground": (samples.distances[:, -1] < self.bounds.photo_clearance[photos]).float(),
         }
         if self.transient is not None:
             outputs |= self._transient(marched, photos, pixels, rgb)
@@ -220,35 +218,4 @@ class NerfwModel(WildModel):
     def get_loss_dict(
         self, outputs: dict[str, Any], batch: dict[str, Tensor], metrics_dict: Any = None
     ) -> dict[str, Tensor]:
-        config, photo, counts = self.config, batch["image"], batch["counts"]
-        edges, weights, course = outputs["edges"], outputs["weights"], outputs["course"]
-        miss = outputs["rgb"] - photo
-        losses, trust = {}, counts
-        if self.transient is not None:
-            matte, occluded = matte_loss((miss - config.x.get("k", 0.5) * miss.mean(-1, True)).detach(), outputs["transient_depth"], outputs["noise"], config.clutter / (1 - config.x.get("k", 0.5)))
-            colour, log_beta = uncertainty_terms(outputs["rgb_full"], photo, outputs["beta"])
-            losses["matte"] = (counts * matte).mean()
-            losses["transient_colour"] = config.x.get('tc', 0.5) * (counts * colour).mean()
-            losses["log_beta"] = config.x.get('tc', 0.5) * (counts * log_beta).mean()
-            losses["transient_density"] = config.transient_weight * outputs["transient_depth"].mean()
-            lo, hi = config.x.get("lo", 0.2), config.x.get("hi", 0.7)
-            doubt = ((outputs["transient_alpha"] - lo) / (hi - lo)).clamp(0, 1) * (1 - config.posterior * (1 - occluded))
-            trust = counts * (1 - (self.progress / config.x.get("ramp", 0.15)).clamp(max=config.x.get("cap", 0.99)) * doubt)
-        huber = config.x.get("huber", 0.2)
-        losses["static_colour"] = 2 * (trust * torch.nn.functional.huber_loss(outputs["rgb"], photo, reduction="none", delta=huber)).mean()
-        losses["distortion"] = config.distortion_weight * distortion_loss(edges, weights).mean()
-        if sparse := len(batch["distance"]):
-            target = Course(*(part[:sparse] for part in course)).fraction(batch["distance"])
-            pull = depth_loss(edges[:sparse], weights[:sparse], target, outputs["grounded"][:sparse])
-            losses["depth"] = config.depth_weight * (pull * counts[:sparse, 0]).mean()
-        like_sky = torch.exp(-(outputs["sky"] - photo).square().mean(-1) / config.sky_tolerance**2)
-        haze = torch.where(outputs["grounded"], config.ground_weight, config.sky_weight * like_sky * counts[:, 0])
-        opacity = weights.sum(-1)
-        if self.sky is not None:
-            haze = haze + config.x.get("bin", 0.004) * (1 - opacity)
-        losses["haze"] = (haze * opacity).mean()
-        if config.use_appearance:
-            losses["look"] = config.code_decay * outputs["look"].square().sum(-1).mean()
-        if "proposal_loss" in outputs:
-            losses["proposal"] = outputs["proposal_loss"]
-        return losses
+        return self.config.loss.terms(outputs, batch, self.config.transient_weight, self.progress, self.sky is not None)

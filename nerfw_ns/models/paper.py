@@ -102,7 +102,8 @@ class PaperModel(WildModel):
     ) -> tuple[Marched, Marched]:
         rays = RayBundle(origins, directions, torch.ones_like(near[:, None]), nears=near[:, None], fars=far[:, None])
         evenly, by_weight = self.samplers[jittered]
-        samples = evenly(rays)
+        with origins.device:  # The host would make its bins on the CPU, and wait for their copy to the GPU.
+            samples = evenly(rays)
         coarse = self._trace(self.coarse, samples)
         return coarse, self._trace(self.fine, by_weight(rays, samples, coarse["weights"].detach()[..., None]))
 

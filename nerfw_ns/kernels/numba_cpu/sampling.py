@@ -10,7 +10,7 @@ from torch import Tensor
 from nerfw_ns.kernels.course import Course, Samples
 from nerfw_ns.kernels.numba_cpu.launch import launch, threads
 from nerfw_ns.kernels.numba_cpu.simd import exp, f32, index, inlined, kernel, opacity, prange, serial
-from nerfw_ns.kernels.reference import MAX_LOG_DENSITY, PROPOSAL_BLUR, PROPOSAL_FLOOR, Proposal
+from nerfw_ns.kernels.reference import MAX_LOG_DENSITY, PROPOSAL_FLOOR, Proposal
 
 
 @inlined
@@ -78,16 +78,18 @@ def _sample_rays(
 ) -> None:  # fmt: skip
     count = lengths.shape[1]
     cells, rows = np.empty(bins, np.int32), np.empty((5, bins), np.float32)
-    weights, shares = np.zeros(bins + 2, np.float32), np.empty(bins, np.float32)
+    shares = np.empty(bins, np.float32)
     for number in range(first, stop):
         ray = _ray(course, number)
         _read(ray, grid, side, extent, jitter[number], cells, rows)
         light, total = f32(1), f32(0)
         for k in range(bins):
-            weights[k + 1] = light * rows[4, k]
-            light = light * (f32(1) - rows[4, k]) + f32(1e-12)  # The addend keeps slow denormals away.
+            shares[k] = exp(-rows[3, k])
         for k in range(bins):
-            share = weights[k + 1] + f32(PROPOSAL_BLUR) * (weights[k] + weights[k + 2]) + f32(PROPOSAL_FLOOR / bins)
+            passed, shares[k] = shares[k], light * rows[4, k]
+            light = light * passed + f32(1e-16)  # The addend keeps slow denormals away.
+        for k in range(bins):
+            share = np.sqrt(shares[k]) + f32(PROPOSAL_FLOOR / bins)
             shares[k] = share
             total += share
         cuts, k, below = edges[number], 0, f32(0)

@@ -13,10 +13,12 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from nerfw_ns.kernels.reference import Proposal
+from nerfw_ns.kernels.reference import PROPOSAL_FLOOR, Proposal
 from nerfw_ns.kernels.triton_gpu.course import place_bins
 from nerfw_ns.kernels.triton_gpu.launch import dense, launch, padded, programs, rows_per_program
-from nerfw_ns.kernels.triton_gpu.optics import MAX_LOG_DENSITY, density, opacity
+from nerfw_ns.kernels.triton_gpu.optics import MAX_LOG_DENSITY, density, opacity, transmittance
+
+FLOOR = tl.constexpr(PROPOSAL_FLOOR)
 
 
 @triton.jit
@@ -51,10 +53,10 @@ def _log_density(grid: tl.tensor, side: int, x: tl.tensor, y: tl.tensor, z: tl.t
 
 
 @triton.jit(do_not_specialize=["rays", "bins"])
-def proposal_opacity(
+def proposal_shares(
     course: tl.tensor,
     grid: tl.tensor,
-    absorbed: tl.tensor,
+    totals: tl.tensor,
     rays: int,
     bins: int,
     side: int,
@@ -65,7 +67,8 @@ def proposal_opacity(
     ray, step, live = _tile(rays, bins, RAYS, BINS)
     x, y, z, length = place_bins(course, ray, step, bins, extent)
     depth = tl.where(live, density(_log_density(grid, side, x, y, z, live)) * length, 0.0)
-    tl.store(absorbed + ray * bins + step, opacity(tl.cumsum(depth, 1)), live)
+    weight = transmittance(depth) * opacity(depth)
+    tl.store(totals + ray * bins + step, tl.cumsum(tl.sqrt(weight) + FLOOR / bins, 1), live)
 
 
 @triton.jit(do_not_specialize=["rays", "bins"])
@@ -134,11 +137,11 @@ def proposal_loss_backward(
             tl.atomic_add(row + x1, share * fx, useful, sem="relaxed")
 
 
-def absorbed_by_bin(course: Float[Tensor, "ray column"], proposal: Proposal) -> Float[Tensor, "ray bin"]:
-    """The share of a packed course's light that the proposal has stopped by the end of each bin."""
-    absorbed = course.new_empty((len(course), proposal.bins))
-    _launch(proposal_opacity, proposal, course, dense(proposal.log_density), absorbed)
-    return absorbed
+def shares_by_bin(course: Float[Tensor, "ray column"], proposal: Proposal) -> Float[Tensor, "ray bin"]:
+    """Along a packed course, the running total of the shares √weight + floor by which bins get samples."""
+    totals = course.new_empty((len(course), proposal.bins))
+    _launch(proposal_shares, proposal, course, dense(proposal.log_density), totals)
+    return totals
 
 
 class ProposalLoss(torch.autograd.Function):

@@ -1,4 +1,4 @@
-"""Cutting rays into intervals of equal proposal weight. One thread finds, and places, one interval."""
+"""Cutting rays into intervals that hold equal shares. One thread finds, and places, one interval."""
 
 import triton
 import triton.language as tl
@@ -6,40 +6,34 @@ from jaxtyping import Float
 from torch import Tensor
 
 from nerfw_ns.kernels.course import Course, Samples
-from nerfw_ns.kernels.reference import PROPOSAL_BLUR, PROPOSAL_FLOOR, Proposal
+from nerfw_ns.kernels.reference import Proposal
 from nerfw_ns.kernels.triton_gpu.course import jitter_of, pack_course, place
 from nerfw_ns.kernels.triton_gpu.launch import launch, programs, rows_per_program
-from nerfw_ns.kernels.triton_gpu.proposal import absorbed_by_bin
-
-BLUR = tl.constexpr(PROPOSAL_BLUR)
-FLOOR = tl.constexpr(PROPOSAL_FLOOR)
+from nerfw_ns.kernels.triton_gpu.proposal import shares_by_bin
 
 
 @triton.jit
-def _weight_before(absorbed: tl.tensor, edge: tl.tensor, bins: int) -> tl.tensor:
-    """The blurred, floored weight of the bins before an edge in [0, bins]. The blur of a sum is the sum of the blur."""
-    here = tl.load(absorbed + edge - 1, edge > 0, 0.0)
-    before = tl.load(absorbed + edge - 2, edge > 1, 0.0)
-    after = tl.load(absorbed + tl.minimum(edge, bins - 1))
-    return here + BLUR * (before + (after - tl.load(absorbed))) + edge * (FLOOR / bins)
+def _weight_before(totals: tl.tensor, edge: tl.tensor) -> tl.tensor:
+    """The shares of the bins before an edge in [0, bins]."""
+    return tl.load(totals + edge - 1, edge > 0, 0.0)
 
 
 @triton.jit
-def _invert(absorbed: tl.tensor, weight: tl.tensor, bins: int, PROBES: tl.constexpr) -> tl.tensor:
+def _invert(totals: tl.tensor, weight: tl.tensor, bins: int, PROBES: tl.constexpr) -> tl.tensor:
     """The s before which lies `weight`, by binary search. A NaN stays in the first bin."""
     edge = tl.full(weight.shape, 0, tl.int32)
     for probe in tl.static_range(PROBES):
         trial = tl.minimum(edge + (1 << (PROBES - 1 - probe)), bins - 1)
-        edge = tl.where(_weight_before(absorbed, trial, bins) <= weight, trial, edge)
-    low = _weight_before(absorbed, edge, bins)
-    within = (weight - low) / (_weight_before(absorbed, edge + 1, bins) - low)
+        edge = tl.where(_weight_before(totals, trial) <= weight, trial, edge)
+    low = _weight_before(totals, edge)
+    within = (weight - low) / (_weight_before(totals, edge + 1) - low)
     return (edge + tl.where(within < 0, 0.0, tl.where(within > 1, 1.0, within))) / bins
 
 
 @triton.jit(do_not_specialize=["points"])
 def cut_intervals(
     course: tl.tensor,
-    absorbed: tl.tensor,
+    totals: tl.tensor,
     edges: tl.tensor,
     distances: tl.tensor,
     lengths: tl.tensor,
@@ -55,8 +49,8 @@ def cut_intervals(
     live = point < points
     point = tl.minimum(point, points - 1)
     ray, sample = point // SAMPLES, (point % SAMPLES).to(tl.int32)
-    row, jitter = absorbed + ray * bins, jitter_of(course, ray)
-    share = _weight_before(row, tl.full((POINTS,), 0, tl.int32) + bins, bins) / (SAMPLES + 1)
+    row, jitter = totals + ray * bins, jitter_of(course, ray)
+    share = _weight_before(row, tl.full((POINTS,), 0, tl.int32) + bins) / (SAMPLES + 1)
     low = _invert(row, (sample + jitter) * share, bins, PROBES)
     high = _invert(row, (sample + 1 + jitter) * share, bins, PROBES)
     x, y, z, distance, length = place(course, ray, low + 0.5 * (high - low), high - low, extent)
@@ -71,11 +65,11 @@ def cut_intervals(
 
 def sample(course: Course, proposal: Proposal, jitter: Float[Tensor, " ray"], count: int) -> Samples:
     packed, rays = pack_course(course, jitter), len(jitter)
-    absorbed = absorbed_by_bin(packed, proposal)
+    totals = shares_by_bin(packed, proposal)
     shapes = ((rays, count + 1), (rays, count), (rays, count), (rays, count, 3))
     samples = Samples(*(packed.new_empty(shape) for shape in shapes))
     block = rows_per_program(2, 256)
     sizes = (rays * count, proposal.bins, float(proposal.extent))
     constants = {"SAMPLES": count, "PROBES": (proposal.bins - 1).bit_length(), "POINTS": block}
-    launch(cut_intervals, (programs(rays * count, block),), packed, absorbed, *samples, *sizes, **constants)
+    launch(cut_intervals, (programs(rays * count, block),), packed, totals, *samples, *sizes, **constants)
     return samples

@@ -1,0 +1,123 @@
+"""Measure everything that docs/benchmarks.md reports, and rewrite its tables. Run it on an idle machine.
+
+python benchmarks/run.py                       every case: about 70 minutes
+python benchmarks/run.py --only speed lego     the cases whose names start so
+python benchmarks/run.py --only official --official DIR
+"""
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import harness
+import probes
+import scale
+import tables
+import torch
+import tyro
+import viewing
+
+from nerfw_ns.demo.generate import generate_scene
+from nerfw_ns.engine.runs import open_run
+
+HERE = Path(__file__).resolve().parent
+RESULTS = HERE / "results.json"
+Result = dict[str, Any]
+
+NO_LOOK, NO_TRANSIENT = (("--pipeline.model." + name, False) for name in ("use-appearance", "use-transient"))
+VARIANTS = {"nerf": NO_LOOK + NO_TRANSIENT, "nerf-a": NO_TRANSIENT, "nerf-u": NO_LOOK, "nerf-w": ()}
+LEGO = {"clean": (), "colour": ("color",), "occluders": ("occluders",), "both": ("color", "occluders")}
+OFFICIAL = ("brandenburg_gate", "sacre_coeur", "trevi_fountain")
+
+
+@dataclass
+class Benchmark:
+    data: Path = HERE.parents[1] / "shared" / "data"
+    """The folder that holds brandenburg/ and lego/."""
+    output: Path = Path("outputs/benchmarks")
+    """Where runs, logs and a picture of each run go."""
+    only: tuple[str, ...] = ("",)
+    """Run the cases whose names start with one of these. Others keep their stored results."""
+    official: Path | None = None
+    """A folder with the full brandenburg_gate, sacre_coeur and trevi_fountain scenes, each with its split file."""
+    lego_minutes: float = 2.0
+    """Training time of each lego case."""
+
+    def cases(self) -> dict[str, Callable[[Path], Result]]:
+        cases: dict[str, Callable[[Path], Result]] = {"speed": self.speed}
+        for name, flags in VARIANTS.items():
+            cases[f"1min-{name}"] = partial(self.brandenburg, minutes=1, flags=flags)
+        for seed in (1, 2):
+            cases[f"10min-seed{seed}"] = partial(self.brandenburg, minutes=10, flags=("--machine.seed", seed))
+        cases["10min-nerf-a"] = partial(self.brandenburg, minutes=10, flags=("--machine.seed", 1, *NO_TRANSIENT))
+        cases["few"] = self.few
+        cases |= {f"lego-{name}": partial(self.lego, perturb=perturb) for name, perturb in LEGO.items()}
+        cases["demo"] = self.demo
+        cases |= {f"scale-{n}": partial(scale.measure, self.data / "brandenburg", copies=n) for n in (1, 10)}
+        if self.official is not None:
+            cases |= {f"official-{name}": partial(self.scored, data=self.official / name) for name in OFFICIAL}
+        return cases
+
+    def scored(
+        self, folder: Path, data: Path, flags: tuple = (), parser: tuple = ("nerfw-data", "--downscale-factor", 1)
+    ) -> Result:
+        result = harness.train(folder, data, *flags, parser=parser) | harness.evaluate(folder)
+        probes.save_sheet(open_run(folder / "nerfw"), folder / "sheet.png")
+        return result
+
+    def brandenburg(self, folder: Path, minutes: float, flags: tuple = (), parser: tuple = ()) -> Result:
+        parser = ("nerfw-data", "--downscale-factor", 2, *parser)
+        return self.scored(folder, self.data / "brandenburg", ("--max-minutes", minutes, *flags), parser)
+
+    def speed(self, folder: Path) -> Result:
+        """Ours and stock, one straight after the other."""
+        result = self.brandenburg(folder, minutes=1)
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        line = [sys.executable, HERE / "stock.py", "phototourism", self.data / "brandenburg", "--device", device]
+        stock = json.loads(subprocess.run(line, check=True, capture_output=True, text=True).stdout.splitlines()[-1])
+        config = folder / "nerfw" / "config.yml"
+        pipeline = open_run(config)
+        return result | {
+            "stock_rays_per_second": stock["rays_per_second"],
+            "render_rays_per_second": probes.rendering_rate(pipeline, normals=False),
+            "normals_rays_per_second": probes.rendering_rate(pipeline, normals=True),
+            "look_seconds": viewing.time_look_change(config),
+            "flight_seconds": viewing.time_flythrough(config),
+        }
+
+    def few(self, folder: Path) -> Result:
+        result = self.brandenburg(folder, minutes=5, parser=("--train-every", 6))
+        return result | {"floaters": probes.floater_share(open_run(folder / "nerfw"))}
+
+    def lego(self, folder: Path, perturb: tuple[str, ...]) -> Result:
+        """Each column is trained by the variant that nerf_pl used for it."""
+        flags = (() if "color" in perturb else NO_LOOK) + (() if "occluders" in perturb else NO_TRANSIENT)
+        parser = ("nerfw-blender", "--downscale-factor", 2, *(("--perturb", *perturb) if perturb else ()))
+        result = self.scored(folder, self.data / "lego", ("--max-minutes", self.lego_minutes, *flags), parser)
+        if "occluders" in perturb:
+            result["iou"] = probes.matte_iou(open_run(folder / "nerfw"))
+        return result | {"minutes": self.lego_minutes}
+
+    def demo(self, folder: Path) -> Result:
+        generate_scene(folder / "scene")
+        result = self.scored(folder, folder / "scene", ("--max-minutes", 2))
+        return result | {"iou": probes.matte_iou(open_run(folder / "nerfw"))}
+
+    def main(self) -> None:
+        results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+        cases = self.cases()
+        for name in dict.fromkeys(name for start in self.only for name in cases if name.startswith(start)):
+            print(f"{name}...", flush=True)
+            results[name] = {key: round(value, 4) for key, value in cases[name](self.output / name).items()}
+            print(name, results[name], flush=True)
+            RESULTS.write_text(json.dumps(results, indent=1, sort_keys=True) + "\n")
+        tables.rewrite(HERE.parent / "docs" / "benchmarks.md", results)
+
+
+if __name__ == "__main__":
+    tyro.cli(Benchmark).main()

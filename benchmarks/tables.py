@@ -1,0 +1,102 @@
+"""The tables in docs/benchmarks.md, each between `<!-- name -->` and `<!-- end -->`."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+Results = dict[str, dict[str, Any]]
+Rows = list[Sequence[object]]
+
+
+def quality(results: Results) -> Rows:
+    seeds = [results["10min-seed1"], results["10min-seed2"]]
+    runs = {
+        "NeRF-W, 10 minutes, mean of two seeds": {key: fmean(seed[key] for seed in seeds) for key in seeds[0]},
+        "… seed 1": seeds[0],
+        "… seed 2": seeds[1],
+        "NeRF-A, 10 minutes, seed 1": results["10min-nerf-a"],
+        "NeRF-W on every sixth training photo, 5 minutes": results["few"],
+    }
+    rows = [(name, f"{run['psnr']:.2f}", f"{run['ssim']:.3f}", f"{run['steps']:,.0f}") for name, run in runs.items()]
+    return [("run", "PSNR", "SSIM", "steps"), *rows]
+
+
+def variants(results: Results) -> Rows:
+    runs = [results[f"1min-{name}"] for name in ("nerf", "nerf-a", "nerf-u", "nerf-w")]
+    return [
+        ("1 minute", "NeRF", "NeRF-A", "NeRF-U", "NeRF-W"),
+        ("PSNR", *(f"{run['psnr']:.2f}" for run in runs)),
+        ("SSIM", *(f"{run['ssim']:.3f}" for run in runs)),
+    ]
+
+
+def lego(results: Results) -> Rows:
+    runs = [results[f"lego-{name}"] for name in ("clean", "colour", "occluders", "both")]
+    return [
+        ("PSNR at 200×200", "clean, NeRF", "colour, NeRF-A", "occluders, NeRF-U", "both, NeRF-W"),
+        (f"`nerfw`, {runs[0]['minutes']:g} minutes each", *(f"{run['psnr']:.2f}" for run in runs)),
+        ("nerf_pl, from its README", "30.93", "28.20", "28.60", "24.86"),
+    ]
+
+
+def removal(results: Results) -> Rows:
+    names = {"lego-occluders": "lego with occluders", "lego-both": "lego with both", "demo": "demo scene, 2 minutes"}
+    rows = [(f"matte IoU, {name}", f"{results[key]['iou']:.2f}") for key, name in names.items()]
+    floaters = (
+        "pixels with a floater, from the cameras left out of the small run",
+        f"{results['few']['floaters']:.2%}",
+    )
+    return [("measure", "value"), *rows, floaters]
+
+
+def speed(results: Results) -> Rows:
+    run, long = results["speed"], results["10min-seed1"]
+    ours, stock = run["rays_per_second"], run["stock_rays_per_second"]
+    plain, normals = run["render_rays_per_second"], run["normals_rays_per_second"]
+    return [
+        ("measure", "value"),
+        ("training, stock `phototourism`", f"{stock:,.0f} rays/s"),
+        ("training, `nerfw`", f"{ours:,.0f} rays/s, {ours / stock:.0f} times stock"),
+        ("rendering colour, depth and accumulation", f"{plain:,.0f} rays/s, {plain / ours:.1f} times training"),
+        ("rendering with normals too", f"{normals:,.0f} rays/s, {normals / ours:.1f} times training"),
+        ("peak memory of a 10-minute run", f"{long['peak_gb']:.1f} GB"),
+        ("`ns-eval`, start to finish", f"{long['eval_seconds']:.0f} s"),
+        ("a change of look in the viewer, 320×240", f"{run['look_seconds']:.2f} s"),
+        ("`nerfw render`, 120 frames at 320×240, start to finish", f"{run['flight_seconds']:.0f} s"),
+    ]
+
+
+def scale(results: Results) -> Rows:
+    runs = [results["scale-1"], results["scale-10"]]
+    return [
+        ("photos", "380", "3,800"),
+        ("step", *(f"{run['step_ms']:.1f} ms" for run in runs)),
+        ("private memory", *(f"{run['private_gb']:.1f} GB" for run in runs)),
+        ("start with a warm cache, final save and exit", *(f"{run['overhead_seconds']:.0f} s" for run in runs)),
+        ("building the cache", *(f"{run['cache_seconds']:.1f} s" for run in runs)),
+    ]
+
+
+def official(results: Results) -> Rows:
+    metrics = ("psnr", "ssim", "ms_ssim", "lpips")
+    rows = [
+        (name.removeprefix("official-"), *(f"{run[key]:.3f}" if key in run else "" for key in metrics))
+        for name, run in results.items()
+        if name.startswith("official-")
+    ]
+    return [("scene", "PSNR", "SSIM", "MS-SSIM", "LPIPS"), *rows] if rows else []
+
+
+def rewrite(page: Path, results: Results) -> None:
+    text = page.read_text("utf8")
+    for table in (quality, variants, lego, removal, speed, scale, official):
+        try:
+            rows = table(results)
+        except KeyError:
+            rows = []
+        lines = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
+        body = "\n".join([lines[0], "| --- " * len(rows[0]) + "|", *lines[1:]]) if rows else "Not measured."
+        text = re.sub(rf"(?s)(?<=<!-- {table.__name__} -->\n).*?(?=<!-- end -->)", body + "\n", text)
+    page.write_text(text, "utf8")

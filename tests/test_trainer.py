@@ -1,0 +1,229 @@
+"""Budgets, repeats, resumes, and everything that must not lose a run."""
+
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from training import TINY, config_for
+
+from nerfw_ns.engine.checkpoints import find_checkpoint
+from nerfw_ns.engine.runs import open_run, train
+from nerfw_ns.engine.schedule import Schedule
+from nerfw_ns.storage import FORMAT_VERSION
+
+
+@pytest.fixture
+def tiny(demo_scene, tmp_path):
+    def make(name, steps, scene=demo_scene, **trainer):
+        config = config_for(scene, tmp_path / name, steps, rays=128, **TINY)
+        vars(config).update(trainer)
+        return config
+
+    return make
+
+
+def started(config):
+    config.save_config()
+    torch.manual_seed(config.machine.seed)
+    trainer = config.setup()
+    trainer.setup()
+    return trainer
+
+
+def checkpoint(config):
+    return torch.load(find_checkpoint(config.get_checkpoint_dir(), None)[1], weights_only=True)
+
+
+def same_weights(first, second):
+    return all(torch.equal(value, second["pipeline"][name]) for name, value in first["pipeline"].items())
+
+
+def at_steps(trainer, steps, action):
+    """Call `action(losses)` during the given steps."""
+    model, original = trainer.pipeline.model, trainer.pipeline.model.get_loss_dict
+
+    def get_loss_dict(*arguments):
+        losses = original(*arguments)
+        if model.step in steps:
+            action(losses)
+        return losses
+
+    model.get_loss_dict = get_loss_dict
+
+
+def poison(losses):
+    losses["static_colour"] = losses["static_colour"] * torch.nan
+
+
+def test_a_seed_repeats_and_another_does_not(tiny):
+    configs = [tiny(name, 10) for name in "abc"]
+    configs[2].machine.seed += 1
+    for config in configs:
+        train(config)
+    first, again, other = map(checkpoint, configs)
+    assert same_weights(first, again)
+    assert not same_weights(first, other)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_the_resumed_run_equals_an_unbroken_one(tiny, number):
+    whole, broken = tiny("whole", 24), tiny("broken", 24)
+    train(whole)
+    trainer = started(broken)
+    at_steps(trainer, {11}, lambda losses: os.kill(os.getpid(), number))
+    with pytest.raises(SystemExit) as stop:
+        trainer.train()
+    assert stop.value.code == 128 + number
+    assert checkpoint(broken)["step"] == 11
+
+    (broken.get_checkpoint_dir() / ".DS_Store").touch()
+    assert open_run(broken.get_base_dir()).model.step == 11
+    resumed = tiny("resumed", 24, load_dir=broken.get_checkpoint_dir())
+    resumed.pipeline.model.log2_entries = 14  # Another machine's preset.
+    train(resumed)
+    assert checkpoint(resumed)["step"] == 23
+    assert same_weights(checkpoint(whole), checkpoint(resumed))
+
+
+def test_max_minutes_sets_the_length_and_stretches_the_schedule(tiny, monkeypatch):
+    trainer = started(tiny("timed", 5, max_minutes=1.0))
+    clock = type("Clock", (), {"monotonic": staticmethod(lambda: 2.0 * trainer.step)})
+    monkeypatch.setattr("nerfw_ns.engine.budget.time", clock)
+    trainer.train()
+    assert trainer.step == 30
+    adam, schedule = trainer.config.optimizers["grids"].values()
+    last_rate = trainer.optimizers.optimizers["grids"].param_groups[0]["lr"]
+    assert last_rate == pytest.approx(adam.lr * schedule.factor(30, 58 / 60))
+
+
+def test_schedules_by_hand():
+    assert Schedule(final=0.2, warmup_steps=3).factor(1, 0.5) == pytest.approx(0.5 * 0.6)
+    assert Schedule("exponential", final=0.01, warmup_steps=0).factor(9, 0.5) == pytest.approx(0.1)
+
+
+def test_tensorboard_gets_every_term_and_the_pictures(demo_run):
+    events = EventAccumulator(str(demo_run.parent)).Reload().Tags()
+    terms = {"static_colour", "transient_colour", "log_beta", "transient_density", "matte", "depth", "distortion"}
+    assert {f"Train Loss Dict/{term}" for term in terms} <= set(events["scalars"])
+    assert {f"Eval Images/train {name}" for name in ("static", "transient", "beta")} <= set(events["images"])
+
+
+def test_a_non_finite_loss_skips_its_step(tiny):
+    trainer = started(tiny("nan", 8))
+    at_steps(trainer, {3, 4}, poison)
+    trainer.train()
+    saved = checkpoint(trainer.config)
+    assert saved["step"] == 7
+    assert saved["optimizers"]["grids"]["state"][0]["step"] == 6
+    assert all(value.isfinite().all() for value in saved["pipeline"].values())
+
+
+def test_a_lasting_non_finite_loss_stops_with_its_cause_and_keeps_the_checkpoint(tiny):
+    trainer = started(tiny("nan", 100, steps_per_save=5))
+    at_steps(trainer, range(7, 100), poison)
+    with pytest.raises(SystemExit, match=r"static_colour.*not finite.*step-000000005\.ckpt"):
+        trainer.train()
+    assert open_run(trainer.base_dir).model.step == 5
+
+
+def test_non_finite_weights_are_never_saved(tiny):
+    trainer = started(tiny("nan", 100, steps_per_save=5))
+    at_steps(trainer, {10}, lambda losses: trainer.pipeline.model.proposal.register_hook(lambda g: g * torch.nan))
+    with pytest.raises(SystemExit, match="proposal is no longer finite"):
+        trainer.train()
+    assert checkpoint(trainer.config)["step"] == 5
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(tiny):
+    trainer = started(tiny("full", 100, steps_per_save=5))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    at_steps(trainer, {7}, lambda losses: resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, limits[1])))
+    try:
+        with pytest.raises(SystemExit, match=r"Cannot write .*step-000000010\.ckpt.*Free some space"):
+            trainer.train()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(trainer.base_dir.glob(".partial-*"))
+    assert open_run(trainer.base_dir).model.step == 5
+
+
+KILLED_WHILE_SAVING = """
+import os, pathlib, signal, sys
+from training import TINY, config_for
+from nerfw_ns.engine.runs import train
+
+write = pathlib.Path.write_bytes
+def die_halfway(path, data):
+    if path.name == "step-000000010.ckpt":
+        write(path, data[: len(data) // 2])
+        os.kill(os.getpid(), signal.SIGKILL)
+    return write(path, data)
+pathlib.Path.write_bytes = die_halfway
+
+config = config_for(*map(pathlib.Path, sys.argv[1:]), 100, rays=128, **TINY)
+config.steps_per_save = 5
+train(config)
+"""
+
+
+def test_a_kill_during_a_save_keeps_the_last_checkpoint(tiny, demo_scene, tmp_path):
+    line = [sys.executable, "-c", KILLED_WHILE_SAVING, demo_scene, tmp_path / "killed"]
+    assert subprocess.run(line, cwd=Path(__file__).parent, capture_output=True).returncode == -signal.SIGKILL
+    config = tiny("killed", 8)
+    assert list(config.get_base_dir().glob(".partial-*/*.ckpt"))
+    assert open_run(config.get_base_dir()).model.step == 5
+    config.load_dir = config.get_checkpoint_dir()
+    train(config)
+    assert checkpoint(config)["step"] == 7
+    assert not list(config.get_base_dir().glob(".partial-*"))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda state: state.update(format_version=torch.tensor(FORMAT_VERSION + 1)), "newer.*Upgrade"),
+        (lambda state: state.pop("format_version"), "not written by nerfw"),
+        (lambda state: state.pop("_model.proposal"), "does not fit.*proposal"),
+        (None, r"step-000000001\.ckpt is damaged"),
+    ],
+)
+def test_a_checkpoint_that_cannot_be_trusted_is_refused(tiny, damage, message):
+    config = tiny("run", 2)
+    path, state = train(config), checkpoint(config)
+    file = find_checkpoint(config.get_checkpoint_dir(), None)[1]
+    if damage is None:
+        file.write_bytes(file.read_bytes()[:5000])
+    else:
+        damage(state["pipeline"])
+        torch.save(state, file)
+    with pytest.raises(SystemExit, match=message):
+        open_run(path)
+
+
+def test_a_checkpoint_of_other_photos_is_refused(tiny, demo_scene, tmp_path):
+    first = tiny("first", 2)
+    train(first)
+    other = shutil.copytree(demo_scene, tmp_path / "other")
+    rows = (other / "demo.tsv").read_text().splitlines(keepends=True)
+    (other / "demo.tsv").write_text("".join(row for row in rows if "train_007" not in row))
+    with pytest.raises(SystemExit, match=r"another set of photos.*train_007\.png"):
+        train(tiny("second", 4, scene=other, load_dir=first.get_checkpoint_dir()))
+
+
+@pytest.mark.parametrize(
+    ("gone", "named"),
+    [(".", "scene"), ("dense/sparse/images.bin", "images"), ("dense/images/train_003.png", "train_003.png")],
+)
+def test_missing_input_ends_in_one_message(tiny, demo_scene, tmp_path, gone, named):
+    scene = shutil.copytree(demo_scene, tmp_path / "scene")
+    shutil.rmtree(scene) if gone == "." else (scene / gone).unlink()
+    with pytest.raises(SystemExit) as stop:
+        train(tiny("run", 2, scene=scene))
+    assert stop.value.code.startswith("nerfw: ") and named in stop.value.code
