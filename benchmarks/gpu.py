@@ -43,6 +43,10 @@ class Options:
     """Run a few steps of every stage on the CPU. This tries the script; its figures mean nothing."""
 
     @property
+    def stage_seconds(self) -> float:
+        return STAGE_SECONDS * (4 if self.smoke else 1)
+
+    @property
     def device(self) -> str:
         return "cpu" if self.smoke else "cuda"
 
@@ -60,9 +64,9 @@ def main(options: Options) -> int:
         if backend == "tcnn" and importlib.util.find_spec("tinycudann") is None:
             rows.append({"run": "nerfw, tcnn", "note": "not installed"})
         else:
-            rows.append(stage(f"nerfw, {backend}", STAGE_SECONDS, check_and_time, options, backend))
-    rows.append(stage("stock nerfacto", STAGE_SECONDS, time_nerfacto, options))
-    left = LIMIT_SECONDS - (time.monotonic() - started)
+            rows.append(stage(f"nerfw, {backend}", options.stage_seconds, check_and_time, options, backend))
+    rows.append(stage("stock nerfacto", options.stage_seconds, time_nerfacto, options))
+    left = options.stage_seconds if options.smoke else LIMIT_SECONDS - (time.monotonic() - started)
     minutes = 0.02 if options.smoke else min(options.minutes, (left - SCORING_SECONDS) / 60)
     rows.append(stage(f"nerfw, trained {minutes:.1f} min", left, train_and_score, options, minutes))
 
@@ -89,7 +93,7 @@ def _reporting(work: Callable[..., Row], *arguments: Any) -> Row:
             return work(*arguments)
         except (Exception, SystemExit) as error:
             sys.excepthook(type(error), error, error.__traceback__)
-            return {"note": f"FAILED: {' '.join(str(error).split())[:200]}"}
+            return {"note": f"FAILED: {' '.join(str(error).split())[-120:]}"}
 
 
 def check_and_time(options: Options, backend: str) -> Row:
@@ -123,7 +127,8 @@ def time_nerfacto(options: Options) -> Row:
     line = [sys.executable, str(Path(__file__).with_name("stock.py")), "nerfacto", str(options.data)]
     line += ["--steps", "1" if options.smoke else "100", "--device", options.device]
     line += ["--downscale-factor", str(options.downscale_factor)]
-    output = subprocess.run(line, stdout=subprocess.PIPE, text=True, check=True, timeout=STAGE_SECONDS - 10).stdout
+    limit = options.stage_seconds - 10  # Before this stage is ended, which would leave the child running.
+    output = subprocess.run(line, stdout=subprocess.PIPE, text=True, check=True, timeout=limit).stdout
     rate = json.loads(output.splitlines()[-1])["rays_per_second"]
     kernels = "with" if importlib.util.find_spec("tinycudann") else "without"
     return {"rays/s": f"{rate:,.0f}", "note": f"{kernels} tinycudann"}
