@@ -16,7 +16,7 @@ from nerfw_ns.kernels.reference import DensityNetwork, Proposal
 pytest.importorskip("triton")
 KERNELS = {
     *("encode_forward", "encode_table_gradient", "encode_position_gradient", "composite_forward", "composite_backward"),
-    *("integrate_forward", "integrate_backward", "proposal_opacity", "cut_intervals"),
+    *("integrate_forward", "integrate_backward", "proposal_shares", "cut_intervals"),
     *("proposal_loss_forward", "proposal_loss_backward"),
 }
 
@@ -81,5 +81,5 @@ def test_the_big_preset_compiles_for_sm_80_without_alignment(tmp_path):
 
 
 def test_sizes_of_one_compile(tmp_path):
-    """Triton turns an integer argument of 1 into a constant, which has none of a tensor's methods."""
+    """Triton may turn an argument of 1 into a constant, which has none of a tensor's methods."""
     compiled(tmp_path, 80, 1, 1, 1, 1, 1, True, True)
