@@ -66,7 +66,7 @@ def _grid_optimizers(model: NerfwModelConfig) -> dict[str, Any]:
     rates = {"grids": 3e-2, "networks": 6e-3, "codes": 1e-2}
     groups = {name: (FusedAdamConfig(lr=rate, eps=1e-15), Schedule()) for name, rate in rates.items()}
     # Decay empties the entries that few rays support. A larger grid spreads the same gradient thinner.
-    groups["grids"][0].weight_decay = 0.125 / (model.levels * model.features_per_level * 2**model.log2_entries)
+    groups["grids"][0].weight_decay = 0.25 / (model.levels * model.features_per_level * 2**model.log2_entries)
     groups["proposal"] = (FusedAdamConfig(lr=0.15, eps=1e-9), Schedule(final=0.2))
     return {name: {"optimizer": adam, "scheduler": schedule} for name, (adam, schedule) in groups.items()}
 

@@ -34,7 +34,7 @@ class Scene:
     scale: float
     """Scene space = scale · transform(the input's coordinates)."""
     points: Float[Tensor, "point 3"]
-    """A sample of the sparse points, possibly empty."""
+    """Sparse points in random order: all, a sample of very many, or none."""
     ground: Float[Tensor, " 4"] | None
     """(n, d) of the plane n · x + d = 0 on which the photographers stand, with n upward; None if there is none."""
     ground_blur: float

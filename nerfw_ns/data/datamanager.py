@@ -44,6 +44,7 @@ class NerfwDataManager(VanillaDataManager):
     """
 
     config: NerfwDataManagerConfig
+    device: torch.device
     train_dataset: PhotoDataset
     eval_dataset: PhotoDataset
 
@@ -123,7 +124,7 @@ class NerfwDataManager(VanillaDataManager):
         if not self.get_datapath().exists():
             raise InputError(f"{self.get_datapath()} does not exist. Give the scene's folder with --data.")
         self.dataparser = self.config.dataparser.setup()
-        parsed = {}
+        parsed: Parsed = {}
         for split in ("train", "test", "val"):
             try:
                 outputs = self.dataparser.get_dataparser_outputs(split=split)

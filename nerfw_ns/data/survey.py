@@ -10,10 +10,10 @@ from torch import Tensor
 
 from nerfw_ns.data.cache import PhotoCache
 from nerfw_ns.data.ground import find_ground
-from nerfw_ns.dataparsers.records import SplitRecords
+from nerfw_ns.dataparsers.records import Photo, SplitRecords
 from nerfw_ns.scene import Scene, numbered_cameras
 
-STORED_POINTS = 1024
+STORED_POINTS = 32768
 THUMBNAIL_SIDE = 96
 
 Parsed = dict[str, tuple[DataparserOutputs, SplitRecords]]
@@ -22,7 +22,9 @@ Parsed = dict[str, tuple[DataparserOutputs, SplitRecords]]
 
 def survey(parsed: Parsed, cache: PhotoCache, source: str, downscale_factor: float) -> Scene:
     outputs, records = parsed["train"]
-    photos, cameras, splits = [], [], {}
+    photos: list[Photo] = []
+    splits: dict[str, list[int]] = {}
+    cameras = []
     for split, (split_outputs, split_records) in parsed.items():
         if split == "val" and split_records.photos == parsed["test"][1].photos:
             splits[split] = splits["test"]

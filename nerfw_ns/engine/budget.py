@@ -22,7 +22,7 @@ class Budget:
         self._received = 0
         self._last: float | None = None
         # On the CPU, so that agreeing never waits for a GPU.
-        self._group = dist.new_group(backend="gloo") if world_size > 1 else None
+        self._group: Any = dist.new_group(backend="gloo") if world_size > 1 else None
 
     def progress(self, steps_done: int) -> float:
         if self.max_minutes is not None:

@@ -11,6 +11,7 @@ import yaml
 from nerfstudio.engine.trainer import TrainerConfig
 from nerfstudio.utils.rich_utils import CONSOLE
 
+from nerfw_ns.dataparsers.wild import NerfwDataParserConfig
 from nerfw_ns.engine.checkpoints import find_checkpoint, read_header
 from nerfw_ns.engine.pipeline import NerfwPipelineConfig
 from nerfw_ns.engine.trainer import NerfwTrainer
@@ -64,7 +65,7 @@ class NerfwTrainerConfig(TrainerConfig):
             raise InputError(f"{checkpoint} is not a run of {self.method_name}. Resume it with its own method.")
         vars(self.pipeline.model).update(header["sizes"])
         parser = self.pipeline.datamanager.dataparser
-        if getattr(parser, "downscale_factor", 1) is None and hasattr(parser, "max_side"):
+        if isinstance(parser, NerfwDataParserConfig) and parser.downscale_factor is None:
             parser.downscale_factor = header["downscale_factor"]
 
     # The rest exists for the host's sake.

@@ -45,6 +45,7 @@ class NerfwPipeline(VanillaPipeline):
     config: NerfwPipelineConfig
     datamanager: NerfwDataManager
     model: WildModel
+    _model: Any
 
     @exit_on_input_error()
     def __init__(

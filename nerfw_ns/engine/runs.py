@@ -1,6 +1,7 @@
 """Starting and opening runs from Python."""
 
 from pathlib import Path
+from typing import cast
 
 import yaml
 
@@ -32,4 +33,4 @@ def open_run(config_path: Path) -> NerfwPipeline:
         config = None
     if not isinstance(config, NerfwTrainerConfig):
         raise InputError(f"{config_path} is not a nerfw run's config.yml. Give the one that `ns-train nerfw` wrote.")
-    return eval_setup(config_path)[1]
+    return cast(NerfwPipeline, eval_setup(config_path)[1])

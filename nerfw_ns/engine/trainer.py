@@ -34,6 +34,7 @@ HISTORY_INTERVAL = 10
 class NerfwTrainer(Trainer):
     config: NerfwTrainerConfig
     pipeline: NerfwPipeline
+    grad_scaler: Any
 
     def __init__(self, config: NerfwTrainerConfig, local_rank: int = 0, world_size: int = 1) -> None:
         # The host starts a viewer wherever the local rank is 0, which is once on every machine.

@@ -16,7 +16,7 @@ SMOOTHING = 0.02
 
 
 def fit_look(model: WildModel, camera: Cameras, pixels: UInt8[Tensor, "height columns 4"]) -> Float[Tensor, " code"]:
-    """The look that best explains a photo's first columns, or all of them. Pixels whose fourth channel is 0 are ignored.
+    """The look that best explains a photo's first columns, or all of them. A fourth channel of 0 masks a pixel.
 
     The fit starts at the training photos' mean look and is held to their spread, which makes it carry to the pixels
     that it never saw. It is deterministic and leaves the global random state alone.

@@ -26,10 +26,10 @@ class HashGrid(nn.Module):
     ) -> Float[Tensor, "point level feature"]:
         return backend.encode(positions, self.table, self.layout)
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        scales, offsets = state.get(prefix + "scales"), state.get(prefix + "offsets")
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        scales, offsets = state_dict.get(prefix + "scales"), state_dict.get(prefix + "offsets")
         if scales is not None and offsets is not None and len(scales) == self.layout.levels:
             self.layout = GridLayout(tuple(scales.tolist()), tuple(offsets.tolist()), self.layout.features)
             if len(self.table) != self.layout.num_parameters:
                 self.table.data = self.table.new_empty(self.layout.num_parameters)
-        super()._load_from_state_dict(state, prefix, *args, **kwargs)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

@@ -34,7 +34,7 @@ class StaticMLP(nn.Module):
     ) -> None:
         super().__init__()
         self.position, self.direction = (_encoding(count) for count in frequencies)
-        skips = (layers // 2,) if layers > 2 else ()
+        skips = (layers // 2,) if layers > 2 else None
         self.trunk = MLP(self.position.get_out_dim(), layers, width, width, skips, nn.ReLU(), nn.ReLU(), "torch")
         self.to_density = nn.Linear(width, 1)
         self.to_colour = _head(width + self.direction.get_out_dim() + code, head_layers, head_width, 3)

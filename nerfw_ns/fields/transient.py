@@ -38,10 +38,9 @@ class TransientField(nn.Module):
         nn.init.normal_(self.codes.weight, std=0.01)
         # Photos are tiles of one square atlas, so the table need not grow with their number.
         self.tiles = math.ceil(math.sqrt(photos))
-        sides = (COARSE_RESOLUTION * self.tiles, resolution * self.tiles)
-        self.atlases = nn.ModuleList(
-            HashGrid(1, 4, side, side, size) for side, size in zip(sides, (log2_entries - 2, log2_entries), strict=True)
-        )
+        coarse, fine = COARSE_RESOLUTION * self.tiles, resolution * self.tiles
+        self.coarse = HashGrid(1, 4, coarse, coarse, log2_entries - 2)
+        self.fine = HashGrid(1, 4, fine, fine, log2_entries)
         self.layer = nn.Sequential(nn.Linear(code + 2, 16), nn.ReLU(True), nn.Linear(16, 5))
         self.noise = nn.Sequential(nn.Linear(features + code, 16), nn.ReLU(True), nn.Linear(16, 1))
 
@@ -56,7 +55,8 @@ class TransientField(nn.Module):
         places = (tile + 0.04 + 0.92 * pixels) / self.tiles
         # An atlas is a plane through a grid's corners, so that a cell uses four entries and not eight.
         coarse, fine = (
-            atlas(F.pad(places, (0, 1), value=0.5 / atlas.layout.scales[0]), backend)[:, 0] for atlas in self.atlases
+            atlas(F.pad(places, (0, 1), value=0.5 / atlas.layout.scales[0]), backend)[:, 0]
+            for atlas in (self.coarse, self.fine)
         )
         codes = self.codes(photos)
         detail = F.pad(ATLAS_GAIN * (coarse + fine), (0, 1))

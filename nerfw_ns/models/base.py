@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int64
 from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.data.scene_box import OrientedBox
@@ -172,7 +172,7 @@ class WildModel(Model):
 
     def get_outputs(self, ray_bundle: RayBundle) -> Outputs:  # type: ignore[override]
         if self.training:
-            clearance = self.bounds.photo_clearance[ray_bundle.camera_indices[:, 0]]
+            clearance = self.bounds.photo_clearance[photos_of(ray_bundle)]
             return self.training_outputs(ray_bundle, *self.bounds(ray_bundle.origins, ray_bundle.directions, clearance))
         # The exporters' loose rays come from many photos, but the result should be in one light.
         marched = self.march_rays(ray_bundle)
@@ -206,6 +206,12 @@ class WildModel(Model):
         return {"psnr": -10 * F.mse_loss(outputs["rgb"].detach(), batch["image"]).log10()}
 
 
+def photos_of(rays: RayBundle) -> Int64[Tensor, " ray"]:
+    """The photo that each training ray came from."""
+    assert rays.camera_indices is not None
+    return rays.camera_indices[:, 0]
+
+
 def pixel_grid(height: int, width: int, device: torch.device) -> Float[Tensor, "pixel 4"]:
     """Every pixel, row by row, as models take them: its centre (x, y) in [0, 1]², then the photo's width and height."""
     xs, ys = ((torch.arange(count, device=device) + 0.5) / count for count in (width, height))
@@ -216,7 +222,7 @@ def pixel_grid(height: int, width: int, device: torch.device) -> Float[Tensor, "
 def median_depth(
     distances: Float[Tensor, "ray sample"], weights: Float[Tensor, "ray sample"], far: Float[Tensor, " ray"]
 ) -> Float[Tensor, "ray 1"]:
-    """Where half of a ray's light is gone, or `far` if it never is. Unlike the mean, it never falls between surfaces."""
+    """Where half of a ray's light is gone, or `far` if it never is. A mean could fall between surfaces."""
     index = (weights.cumsum(-1) < 0.5).sum(-1, keepdim=True)
     return torch.cat([distances, far[:, None]], -1).gather(1, index)
 

@@ -22,7 +22,7 @@ class RayBounds(nn.Module):
     def __init__(self, scene: Scene, near_share: float, beyond: float) -> None:
         super().__init__()
         self.bounded, self.near_share, self.beyond = scene.bounded, near_share, beyond
-        self.register_buffer("points", scene.points, persistent=False)
+        self.register_buffer("points", scene.points[:1024], persistent=False)
         self.register_buffer("ground", scene.ground, persistent=False)
         cameras = scene.cameras.camera_to_worlds[: len(scene.train_names), :, 3]
         self.register_buffer("photo_clearance", self.clearance(cameras), persistent=False)

@@ -16,9 +16,9 @@ from nerfw_ns.fields.shading import CameraResponse, SkyShader, SurfaceShader
 from nerfw_ns.fields.transient import TransientField
 from nerfw_ns.kernels.course import Course, Samples, to_grid
 from nerfw_ns.kernels.reference import Proposal
-from nerfw_ns.models.base import Marched, Outputs, WildModel, WildModelConfig, median_depth
+from nerfw_ns.models.base import Marched, Outputs, WildModel, WildModelConfig, median_depth, photos_of
 from nerfw_ns.models.objective import Objective
-
+from nerfw_ns.models.open_ground import OpenGround
 
 GROUND_THICKNESS = 1e9
 """A ray that comes down on the ground plane spends its last sample there, on an interval too long to pass."""
@@ -90,6 +90,8 @@ class NerfwModel(WildModel):
         self.surface = SurfaceShader(config.hidden_size, config.appearance_size, config.shader_size)
         self.response = CameraResponse(config.appearance_size)
         self.sky = None if self.scene.bounded else SkyShader(config.appearance_size)
+        ground = self.scene.ground
+        self.open_ground = None if ground is None else OpenGround(self.scene.points, ground, self.extent)
         self.transient = None
         if config.use_transient:
             self.transient = TransientField(
@@ -187,7 +189,7 @@ class NerfwModel(WildModel):
         return torch.where(((points @ ground[:3] + ground[3]).abs() < 1e-4)[:, None], ground[:3], normals)
 
     def training_outputs(self, rays: RayBundle, near: Tensor, far: Tensor) -> Outputs:
-        photos, pixels = rays.camera_indices[:, 0], rays.metadata["pixel"]
+        photos, pixels = photos_of(rays), rays.metadata["pixel"]
         jitter = torch.rand_like(near)
         marched, course, samples, weights, grounded = self._trace(
             rays.origins, rays.directions, near, far, jitter, blur_ground=True
@@ -207,8 +209,9 @@ class NerfwModel(WildModel):
             "course": course,
             "look": look,
             "grounded": grounded,
-            "foreground": (samples.distances[:, -1] < self.bounds.photo_clearance[photos]).float(),
         }
+        if self.open_ground is not None:
+            outputs["in_the_open"] = self.open_ground(samples.positions) & (samples.distances < course.closest[:, None])
         if self.transient is not None:
             outputs |= self._transient(marched, photos, pixels, rgb)
         if self.step % self.config.proposal_interval == 0 or self.step < 100:

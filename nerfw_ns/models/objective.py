@@ -34,7 +34,9 @@ class Objective(PrintableConfig):
     distortion: float = 0.002
     """Pull of each ray's weight together."""
     clearing: float = 6e-4
-    """Penalty on density above the open ground before the landmark, and where the sky alone would explain the pixel."""
+    """Penalty on density where the sky alone would explain the pixel."""
+    open_ground: float = 0.02
+    """Penalty on density before the landmark where no sparse point says that anything stands."""
     haze: float = 4e-3
     """Penalty on faint density, which would otherwise learn clouds."""
     look: float = 1e-4
@@ -43,7 +45,8 @@ class Objective(PrintableConfig):
     def terms(
         self, outputs: dict[str, Any], batch: dict[str, Tensor], transient_weight: float, progress: Tensor, sky: bool
     ) -> dict[str, Tensor]:
-        miss, trust, terms = clipped_miss(outputs["rgb"], batch["image"]), batch["counts"], {}
+        miss, trust = clipped_miss(outputs["rgb"], batch["image"]), batch["counts"]
+        terms: dict[str, Tensor] = {}
         if "beta" in outputs:
             terms, doubt = self._transient_terms(outputs, batch, miss.detach(), transient_weight)
             trust = trust * (1 - (progress / DOUBT_RAMP).clamp(max=0.99) * doubt)
@@ -74,12 +77,14 @@ class Objective(PrintableConfig):
         edges, weights, grounded = outputs["edges"], outputs["weights"], outputs["grounded"]
         counts, opacity = batch["counts"][:, 0], weights.sum(-1)
         like_sky = torch.exp((outputs["sky"] - batch["image"]).square().mean(-1) / -(SKY_TOLERANCE**2))
-        needless = torch.where(grounded, outputs["foreground"], like_sky * counts)
+        needless = like_sky * counts * ~grounded
         terms = {
             "distortion": self.distortion * distortion_loss(edges, weights).mean(),
             # On optical depth, not opacity, whose slope vanishes once a wall has formed.
             "clearing": -self.clearing * (needless * (1.01 - opacity).log()).mean(),
         }
+        if "in_the_open" in outputs:
+            terms["open_ground"] = self.open_ground * (weights * outputs["in_the_open"]).sum(-1).mean()
         if sky:
             terms["haze"] = self.haze * opacity.clamp(max=0.4).mean()
         if sparse := len(batch["distance"]):

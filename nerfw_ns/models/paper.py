@@ -13,7 +13,7 @@ from nerfstudio.model_components.ray_samplers import PDFSampler, UniformSampler
 from torch import Tensor, nn
 
 from nerfw_ns.fields.paper import StaticMLP, TransientMLP
-from nerfw_ns.models.base import Marched, Outputs, WildModel, WildModelConfig, median_depth
+from nerfw_ns.models.base import Marched, Outputs, WildModel, WildModelConfig, median_depth, photos_of
 from nerfw_ns.models.compositing import composite_jointly
 from nerfw_ns.models.losses import uncertainty_terms
 
@@ -85,7 +85,7 @@ class PaperModel(WildModel):
 
     def _trace(self, field: StaticMLP, samples: RaySamples) -> Marched:
         density, features = field.geometry(samples.frustums.get_positions())
-        lengths = samples.deltas[..., 0]
+        lengths = (samples.frustums.ends - samples.frustums.starts)[..., 0]
         if not self.scene.bounded:
             lengths = F.pad(lengths[:, :-1], (0, 1), value=BACKDROP_LENGTH)
         return {
@@ -151,7 +151,7 @@ class PaperModel(WildModel):
             return -F.normalize(torch.autograd.grad(self.fine.geometry(points)[0].sum(), points)[0], dim=-1)
 
     def training_outputs(self, rays: RayBundle, near: Tensor, far: Tensor) -> Outputs:
-        photos = rays.camera_indices[:, 0]
+        photos = photos_of(rays)
         look = self.looks(photos)
         coarse, fine = self._trace_both(rays.origins, rays.directions, near, far, jittered=True)
         outputs = {"rgb_coarse": self._colour(self.coarse, coarse, look)}

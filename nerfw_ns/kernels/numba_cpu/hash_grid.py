@@ -23,6 +23,7 @@ from nerfw_ns.kernels.numba_cpu.simd import (
     prange,
     prefetch,
     serial,
+    signed,
     store,
     zeros,
 )
@@ -94,7 +95,7 @@ def _kernels(width: int) -> _Kernels:
         count = len(positions) // 3
         for part in prange(parts):
             entries, weights = _scratch()
-            first, stop = np.int64(part) * count // parts, np.int64(part + 1) * count // parts
+            first, stop = signed(part) * count // parts, signed(part + 1) * count // parts
             for level in range(len(scales)):
                 rows = table[shapes[level, 0] * width :]
                 for block in range(first, stop, _BLOCK):
@@ -117,7 +118,7 @@ def _kernels(width: int) -> _Kernels:
         count = len(positions) // 3
         for part in prange(parts):
             entries, weights = _scratch()
-            for level in range(np.int64(part), len(scales), parts):
+            for level in range(signed(part), len(scales), parts):
                 rows = out[shapes[level, 0] * width :]
                 for entry in range(shapes[level, 1]):
                     store(rows, entry * width, zeros(width))
@@ -140,7 +141,7 @@ def _kernels(width: int) -> _Kernels:
         for part in prange(parts):
             entries, weights = _scratch()
             values = np.zeros(8, np.float32)
-            first, stop = np.int64(part) * count // parts, np.int64(part + 1) * count // parts
+            first, stop = signed(part) * count // parts, signed(part + 1) * count // parts
             for level in range(len(scales)):
                 rows = table[shapes[level, 0] * width :]
                 for block in range(first, stop, _BLOCK):

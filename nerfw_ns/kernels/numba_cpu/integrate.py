@@ -25,6 +25,7 @@ from nerfw_ns.kernels.numba_cpu.simd import (
     opacity,
     pasted,
     prange,
+    signed,
     store,
     where_positive,
     zeros,
@@ -57,7 +58,7 @@ def _kernels(levels: int, width: int, size: int) -> tuple[Callable[..., None], C
     ) -> None:  # fmt: skip
         rays, count = lengths.shape
         for unsigned in prange(rays):
-            ray = np.int64(unsigned)
+            ray = signed(unsigned)
             total, light = zeros(size), f32(1)
             for sample in range(count):
                 depth = weight = f32(0)
@@ -83,7 +84,7 @@ def _kernels(levels: int, width: int, size: int) -> tuple[Callable[..., None], C
         rays, count = weights.shape
         points = rays * count
         for unsigned in prange(_PARTS):
-            part = np.int64(unsigned)
+            part = signed(unsigned)
             to_hidden = np.empty((count, size), np.float32)
             kept = np.empty((count, inputs), np.float32)
             to_input = np.empty(inputs, np.float32)

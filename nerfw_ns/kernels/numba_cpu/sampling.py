@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nerfw_ns.kernels.course import Course, Samples
 from nerfw_ns.kernels.numba_cpu.launch import launch, threads
-from nerfw_ns.kernels.numba_cpu.simd import exp, f32, index, inlined, kernel, opacity, prange, serial
+from nerfw_ns.kernels.numba_cpu.simd import exp, f32, index, inlined, kernel, opacity, prange, serial, signed
 from nerfw_ns.kernels.reference import MAX_LOG_DENSITY, PROPOSAL_FLOOR, Proposal
 
 
@@ -114,7 +114,7 @@ def _sample(
     edges: ndarray, distances: ndarray, lengths: ndarray, positions: ndarray,
 ) -> None:  # fmt: skip
     for part in prange(parts):
-        first, stop = np.int64(part) * len(o) // parts, np.int64(part + 1) * len(o) // parts
+        first, stop = signed(part) * len(o) // parts, signed(part + 1) * len(o) // parts
         course = (o, d, closest, reach, start, span)
         _sample_rays(first, stop, course, grid, side, bins, extent, jitter, edges, distances, lengths, positions)
 

@@ -16,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-_MATH = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
+_MATH: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
 kernel: Callable[..., Any] = numba.njit(cache=True, parallel=True, nogil=True, **_MATH)
 serial: Callable[..., Any] = numba.njit(cache=True, nogil=True, **_MATH)
 inlined: Callable[..., Any] = numba.njit(forceinline=True, **_MATH)
@@ -27,6 +27,8 @@ prange: Callable[..., range] = numba.prange
 f32: Callable[[Any], Any] = np.float32
 index: Callable[[Any], Any] = np.uint64
 """An unsigned index spares numba its test for negative ones."""
+signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+"""`prange` counts in unsigned integers, which numba turns into floats when they meet signed ones."""
 
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 
