@@ -55,3 +55,8 @@ def _staging(target: Path, parent: Path) -> Iterator[Path]:
     finally:
         if staging is not None:
             shutil.rmtree(staging, ignore_errors=True)
+
+
+def spreadsheet_safe(name: str) -> str:
+    """A relative path that names the same file, and that a spreadsheet cannot take for a formula."""
+    return f"./{name}" if name.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) else name

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from nerfstudio.scripts.render import DatasetRender, RenderCameraPath, RenderInterpolated, SpiralRender
 from PIL import Image
 from run_copies import DAY, DUSK, camera_path, copy_run, frames_of, gap, nerfw, picture, warmth
@@ -127,6 +128,7 @@ def test_meshes_lie_on_true_surfaces(demo_run, exporter, tmp_path, kind):
     else:
         command = exporter.ExportTSDFMesh(demo_run, tmp_path, downscale_factor=6, resolution=48, **SMALL_TEXTURE)
     command.main()
+    assert command.unwrap_method == ("xatlas" if torch.cuda.is_available() else "custom")
     moved = nerfw("reframe", demo_run, tmp_path / "moved", "--exports", tmp_path)
     for name in (f"{kind}_mesh.ply", "mesh.obj"):
         mesh = o3d.io.read_triangle_mesh(str(moved / name))

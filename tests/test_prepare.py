@@ -11,10 +11,12 @@ import numpy as np
 import pycolmap
 import pytest
 from PIL import ExifTags, Image
+from training import train_on
 
 from nerfw_ns.cli.prepare import Prepare
 from nerfw_ns.dataparsers.collection import read_collection
 from nerfw_ns.dataparsers.photos import load_photo
+from nerfw_ns.engine.runs import open_run
 from nerfw_ns.errors import InputError
 from nerfw_ns.preparation import mapping
 from nerfw_ns.preparation.intake import Copy, Original, scene_names, take_in
@@ -185,3 +187,14 @@ def test_pairs_grow_linearly_and_join_photos_of_the_same_thing():
 def test_small_collections_match_every_pair_and_blank_ones_do_not_fail():
     assert len(select_pairs(17, lambda _: pytest.fail("no summary is needed"))) == 17 * 16 // 2
     assert 0 < len(select_pairs(100, lambda _: np.zeros((0, 128), np.uint8))) <= PAIRS_PER_PHOTO * 100
+
+
+def test_loose_photos_become_a_trained_scene(prepared_sacre_coeur, tmp_path):
+    pipeline = open_run(train_on(prepared_sacre_coeur, tmp_path, steps=250))
+    assert len(pipeline.scene.names) >= 14
+    errors = []
+    for photo in (0, 5, 10):
+        pixels = pipeline.pixels(photo)[..., :3] / 255
+        spread = (pixels - pixels.mean((0, 1))).square().mean()
+        errors.append((pipeline.render_photo(photo)["rgb"] - pixels).square().mean() / spread)
+    assert np.mean(errors) < 0.35

@@ -118,3 +118,10 @@ def test_generated_splits_do_not_depend_on_order(count, held):
 def test_a_line_added_by_hand_may_use_another_separator(tmp_path):
     split = read_split(saved(tmp_path, "filename\tsplit\na.jpg\ttrain\nb.jpg\ttrain\nc.jpg test\nd.jpg,test\n"))
     assert (split.train, split.test) == (["a.jpg", "b.jpg"], ["c.jpg", "d.jpg"])
+
+
+def test_a_recorded_split_keeps_formulas_out_of_spreadsheets(tmp_path):
+    write_split(tmp_path / "split.tsv", ["=SUM(1).jpg", "a.jpg"], ["-b.jpg"])
+    assert not any(line.startswith(("=", "-")) for line in (tmp_path / "split.tsv").read_text().splitlines())
+    split = read_split(tmp_path / "split.tsv")
+    assert (split.train, split.test) == (["=SUM(1).jpg", "a.jpg"], ["-b.jpg"])

@@ -1,6 +1,5 @@
 """Whole photos, for the host's viewer, renderer and exporters."""
 
-import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,9 @@ from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.datasets.base_dataset import InputDataset
 from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader
 
+from nerfw_ns import host
 from nerfw_ns.data.stems import output_stems
-from nerfw_ns.errors import InputError, exit_on_input_error
+from nerfw_ns.errors import exit_on_input_error
 from nerfw_ns.scene import Scene
 
 FUSION_VIEWS = 96
@@ -26,9 +26,6 @@ OVERVIEW_DISTANCE = 3.0
 
 class PhotoDataset(InputDataset):
     """One split of a scene."""
-
-    thumbnails_suffice = False
-    """Set where the host only illustrates cameras. Items are then thumbnails, as is any photo that is out of reach."""
 
     def __init__(self, scene: Scene, split: str, load: Callable[[int], UInt8[np.ndarray, "height width 4"]]) -> None:
         self.scene, self.photos, self.load = scene, scene.splits[split], load
@@ -50,7 +47,7 @@ class PhotoDataset(InputDataset):
             "image_filenames": [Path(f"{stems[photo]}.png") for photo in self.photos],
         }
         self._dataparser_outputs = DataparserOutputs(**{**vars(self.outputs), **for_host})
-        if (look := _camera_idx_of_dataset_render()) is not None:
+        if (look := host.dataset_render_camera_idx()) is not None:
             self.cameras.metadata = {**(cameras.metadata or {}), "cam_idx": torch.full((len(cameras), 1), look)}
 
     @property
@@ -59,18 +56,12 @@ class PhotoDataset(InputDataset):
 
     @exit_on_input_error()
     def get_numpy_image(self, image_idx: int) -> UInt8[np.ndarray, "height width 3"]:
-        try:
-            return np.array(self.load(self.photos[image_idx])[..., :3])
-        except InputError:
-            if not self.thumbnails_suffice:
-                raise
+        if host.viewer_is_drawing_cameras():
             return self.scene.thumbnail(self.photos[image_idx])
+        return np.array(self.load(self.photos[image_idx])[..., :3])
 
     def get_data(self, image_idx: int, image_type: Any = "float32") -> dict[str, Any]:
-        small = self.thumbnails_suffice
-        image = torch.from_numpy(
-            self.scene.thumbnail(self.photos[image_idx]) if small else self.get_numpy_image(image_idx)
-        )
+        image = torch.from_numpy(self.get_numpy_image(image_idx))
         return {"image_idx": image_idx, "image": image if image_type == "uint8" else image / 255}
 
 
@@ -86,16 +77,6 @@ class SpiralStart(FixedIndicesEvalDataloader):
         sine, cosine = F.normalize(back[:2], dim=0)
         pose = torch.stack([cosine * right + sine * up, cosine * up - sine * right, back, position], -1)
         return Cameras(pose[None], camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height), {}
-
-
-def _camera_idx_of_dataset_render() -> int | None:
-    """`ns-render dataset` accepts --camera-idx and then passes it to nobody, so it is read off the calling command."""
-    caller = inspect.currentframe()
-    while caller is not None:
-        if caller.f_code.co_name == "main" and type(command := caller.f_locals.get("self")).__name__ == "DatasetRender":
-            return getattr(command, "camera_idx", None)
-        caller = caller.f_back
-    return None
 
 
 def _fusion_cameras(cameras: Cameras) -> Cameras:

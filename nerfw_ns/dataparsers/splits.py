@@ -14,7 +14,7 @@ from nerfw_ns.dataparsers.limits import MAX_SPLIT_BYTES
 from nerfw_ns.dataparsers.names import children, without_suffix
 from nerfw_ns.dataparsers.text import read_text
 from nerfw_ns.errors import InputError
-from nerfw_ns.files import staged_file
+from nerfw_ns.files import spreadsheet_safe, staged_file
 
 LIST_FILES = {"train_list.txt": "train", "val_list.txt": "val", "test_list.txt": "test"}
 LABELS = {
@@ -74,7 +74,7 @@ def read_split(path: Path) -> Split:
 
     parts: dict[str, list[str]] = {"train": [], "test": [], "val": []}
     for number, cells in body:
-        name, label = _cell(cells, name_column), _cell(cells, split_column)
+        name, label = _cell(cells, name_column).removeprefix("./"), _cell(cells, split_column)
         if cells == header or not (label.lower() in LABELS or _has_photo(cells) or (name and label)):
             continue
         if len(cells) == 1 and id_column is not None:
@@ -95,7 +95,7 @@ def write_split(path: Path, train_names: Sequence[str], test_names: Sequence[str
     with staged_file(path) as draft, draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
         writer = csv.writer(file, delimiter="\t", lineterminator="\n")
         writer.writerow(["filename", "id", "split", "dataset"])
-        writer.writerows([name, index, label, "scene"] for index, (name, label) in enumerate(rows))
+        writer.writerows([spreadsheet_safe(name), index, label, "scene"] for index, (name, label) in enumerate(rows))
 
 
 def generate_split(names: Sequence[str], unfit: frozenset[str] = frozenset()) -> Split:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +9,7 @@ import yaml
 from nerfstudio.engine.trainer import TrainerConfig
 from nerfstudio.utils.rich_utils import CONSOLE
 
+from nerfw_ns import host
 from nerfw_ns.dataparsers.wild import NerfwDataParserConfig
 from nerfw_ns.engine.checkpoints import find_checkpoint, read_header
 from nerfw_ns.engine.pipeline import NerfwPipelineConfig
@@ -75,19 +74,17 @@ class NerfwTrainerConfig(TrainerConfig):
         if run is None:
             return super().get_base_dir()
         # `ns-viewer` swaps in viewer settings of its own, which listen on every interface, and then asks for this.
-        if not any(word.replace("_", "-").startswith("--viewer.websocket-host") for word in sys.argv):
+        if not host.flag_given("--viewer.websocket-host"):
             self.viewer.websocket_host = "127.0.0.1"
         return run
 
     @exit_on_input_error()
     def get_checkpoint_dir(self) -> Path:
-        """A run is wherever its config.yml is now. The host's `eval_setup` knows that path but does not pass it."""
-        caller = inspect.currentframe()
-        while caller is not None and not (caller.f_code.co_name == "eval_setup" and "config_path" in caller.f_locals):
-            caller = caller.f_back
-        if caller is None:
+        """A run is wherever its config.yml is now."""
+        opened = host.opened_config()
+        if opened is None:
             return super().get_checkpoint_dir()
-        run = self.pipeline.datamanager.opened_run = Path(caller.f_locals["config_path"]).resolve().parent
+        run = self.pipeline.datamanager.opened_run = opened.parent
         # Naming the step spares the host a listing of the folder, which any stray file would break.
         self.load_step, checkpoint = find_checkpoint(run / self.relative_model_dir, None)
         read_header(load_file(checkpoint, lazily=True).get("pipeline", {}), checkpoint)

@@ -15,6 +15,7 @@ from rich.progress import track
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from nerfw_ns import host
 from nerfw_ns.data.datamanager import NerfwDataManager, NerfwDataManagerConfig
 from nerfw_ns.engine import checkpoints
 from nerfw_ns.engine.process import tune_process
@@ -65,13 +66,14 @@ class NerfwPipeline(VanillaPipeline):
             device=device, test_mode=test_mode, world_size=world_size, local_rank=local_rank
         )
         dataset = self.datamanager.train_dataset
-        dataset.thumbnails_suffice = True
         self.scene = self.datamanager.scene
         model = config.model.setup(scene_box=dataset.scene_box, num_train_data=len(dataset), scene=self.scene)
         model.held_out_look = self.held_out_look
         self._model = model.to(device)
         self._fitted: dict[tuple[int, int], Tensor] = {}
         self._announce_backend()
+        if model.device.type == "cpu":
+            host.prefer_quick_unwrapping()
         if world_size > 1:
             model.device_indicator_param.requires_grad_(False)  # An unused parameter makes DDP wait for the GPU.
             self._model = DistributedDataParallel(

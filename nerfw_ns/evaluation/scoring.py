@@ -12,7 +12,7 @@ from jaxtyping import Float, UInt8
 from torch import Tensor
 
 from nerfw_ns.evaluation.metrics import MS_SSIM_MIN_SIDE, score_image
-from nerfw_ns.files import staged_file
+from nerfw_ns.files import spreadsheet_safe, staged_file
 
 METRICS = ("psnr", "ssim", "ms_ssim", "lpips")
 PROTOCOLS = {
@@ -71,12 +71,7 @@ def write_scores(run: Path, rows: list[PhotoScore], facts: dict[str, object]) ->
     with staged_file(run / "scores.csv") as draft, draft.open("w", newline="", encoding="utf8") as file:
         table = csv.DictWriter(file, ["name", "width", "height", *METRICS])
         table.writeheader()
-        table.writerows({**photo, "name": _as_text(str(photo["name"]))} for photo in photos)
-
-
-def _as_text(name: str) -> str:
-    """Keep a spreadsheet from running a file name as a formula."""
-    return f"'{name}" if name.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) else name
+        table.writerows({**photo, "name": spreadsheet_safe(str(photo["name"]))} for photo in photos)
 
 
 def to_uint8(image: Float[Tensor, "*shape"]) -> UInt8[Tensor, "*shape"]:

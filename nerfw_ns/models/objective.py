@@ -35,7 +35,7 @@ class Objective(PrintableConfig):
     """Pull of each ray's weight together."""
     clearing: float = 6e-4
     """Penalty on density where the sky alone would explain the pixel."""
-    open_ground: float = 0.02
+    open_ground: float = 0.04
     """Penalty on density before the landmark where no sparse point says that anything stands."""
     haze: float = 4e-3
     """Penalty on faint density, which would otherwise learn clouds."""
