@@ -7,7 +7,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 MIN_CAMERAS = 8
-MAX_SLOPE = 0.25
+MAX_SLOPE = 0.08
+"""A steeper plane is a hillside, whose steps and terraces it would hide."""
 
 
 class Ground(NamedTuple):
@@ -20,7 +21,7 @@ class Ground(NamedTuple):
 def find_ground(points: Float[Tensor, "point 3"], cameras: Float[Tensor, "camera 3"]) -> Ground | None:
     """The cameras' plane, lowered to the foot of the landmark.
 
-    None unless the cameras do lie in a gently sloping plane, closely compared with their height above the ground.
+    None unless the cameras do lie in a nearly level plane, closely compared with their height above the ground.
     """
     landmark = points[points.norm(dim=-1) < 1.5]
     if len(cameras) < MIN_CAMERAS or len(landmark) < 100:

@@ -55,7 +55,7 @@ class WildModelConfig(ModelConfig):
     """λ_u, the weight of the penalty on transient density."""
     near_share: float = 0.5
     """Rays start this share of the way from the camera to the nearest sparse points."""
-    look_prior: float = 8e-3
+    look_prior: float = 1e-2
     """When a look is fitted to a new photo, how strongly it is held to the training photos' looks."""
     lpips_net: Literal["alex", "vgg"] = "alex"
     """The network behind the LPIPS score."""
