@@ -30,7 +30,8 @@ RESULTS = HERE / "results.json"
 Result = dict[str, Any]
 
 NO_LOOK, NO_TRANSIENT = (("--pipeline.model." + name, False) for name in ("use-appearance", "use-transient"))
-VARIANTS = {"nerf": NO_LOOK + NO_TRANSIENT, "nerf-a": NO_TRANSIENT, "nerf-u": NO_LOOK, "nerf-w": ()}
+VARIANTS = {"nerf": NO_LOOK + NO_TRANSIENT, "nerf-a": NO_TRANSIENT, "nerf-u": NO_LOOK}
+"""NeRF-W's own minute is the `speed` case."""
 LEGO = {"clean": (), "colour": ("color",), "occluders": ("occluders",), "both": ("color", "occluders")}
 OFFICIAL = ("brandenburg_gate", "sacre_coeur", "trevi_fountain")
 

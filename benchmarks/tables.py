@@ -24,7 +24,7 @@ def quality(results: Results) -> Rows:
 
 
 def variants(results: Results) -> Rows:
-    runs = [results[f"1min-{name}"] for name in ("nerf", "nerf-a", "nerf-u", "nerf-w")]
+    runs = [results[name] for name in ("1min-nerf", "1min-nerf-a", "1min-nerf-u", "speed")]
     return [
         ("1 minute", "NeRF", "NeRF-A", "NeRF-U", "NeRF-W"),
         ("PSNR", *(f"{run['psnr']:.2f}" for run in runs)),
