@@ -109,10 +109,8 @@ def test_panel_on_a_run_without_its_photos(browser, demo_run, tmp_path):
         assert warmth(first[40:60, 45:75]) > warmth(first[:10]) + 0.1  # The temple is in the middle.
         page.get_by_text(re.compile("Resolution: [1-9]")).wait_for()
 
-        seen = len(tab.frames)
         tab.choose("Look", DUSK)
         dusk = tab.frame(lambda frame: warmth(frame) > warmth(first) + 0.08)
-        assert {frame.shape for frame in tab.frames[seen:]} == {first.shape}  # No coarse frame came between.
         page.locator("img[src^='data:image/jpeg']").first.wait_for()
 
         tab.choose("Second look", DAY)

@@ -33,8 +33,8 @@ class Course(NamedTuple):
         near: Float[Tensor, " ray"],
         far: Float[Tensor, " ray"],
     ) -> Course:
-        closest = -(origins * directions).sum(-1)
-        reach = 1.5 * ((origins * origins).sum(-1) - closest * closest).clamp(min=1).sqrt()
+        closest = -dot(origins, directions)
+        reach = 1.5 * (dot(origins, origins) - closest * closest).clamp(min=1).sqrt()
         start = _to_u(near, closest, reach)
         span = (_to_u(far, closest, reach) - start).clamp(min=0)
         return Course(origins.contiguous(), directions.contiguous(), closest, reach, start, span)
@@ -54,6 +54,12 @@ class Samples(NamedTuple):
     """In contracted space, so that far density is not at once opaque."""
     positions: Float[Tensor, "ray sample 3"]
     """Grid coordinates, in [0, 1]³."""
+
+
+def dot(a: Float[Tensor, "*#batch 3"], b: Float[Tensor, "*#batch 3"]) -> Float[Tensor, "*batch"]:
+    """Written out, because torch is several times slower at reducing so short an axis, and autocast leaves it alone."""
+    x, y, z = (a * b).unbind(-1)
+    return x + y + z
 
 
 def to_grid(points: Float[Tensor, "*batch 3"], extent: float) -> Float[Tensor, "*batch 3"]:

@@ -20,6 +20,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nerfw_ns.errors import InputError, exit_on_input_error
+from nerfw_ns.kernels.course import dot
 from nerfw_ns.kernels.reference import TorchBackend
 from nerfw_ns.kernels.select import BackendName, select_backend
 from nerfw_ns.models.bounds import RayBounds
@@ -111,12 +112,13 @@ class WildModel(Model):
     @torch.no_grad()
     def march_rays(self, rays: RayBundle) -> Marched:
         """March a flat bundle from any source, within its own `nears` and `fars` if it has any."""
-        origins, directions = rays.origins.to(self.device), F.normalize(rays.directions.to(self.device), dim=-1)
+        origins, directions = rays.origins.to(self.device).contiguous(), rays.directions.to(self.device)
+        directions = directions * dot(directions, directions).clamp(min=1e-24).rsqrt()[:, None]
         one_camera = bool((origins == origins[0]).all())
         near, far = self.bounds(origins, directions, self.bounds.clearance(origins[:1] if one_camera else origins))
         if rays.nears is not None and rays.fars is not None:
             near = rays.nears.to(near)[:, 0].clamp(max=1e3)
-            far = torch.maximum(torch.minimum(rays.fars.to(far)[:, 0], origins.norm(dim=-1) + self.BEYOND), near)
+            far = torch.maximum(torch.minimum(rays.fars.to(far)[:, 0], self.bounds.far(origins)), near)
         return self.march(origins, directions, near, far)
 
     @torch.no_grad()

@@ -4,6 +4,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from nerfw_ns.kernels.course import dot
 from nerfw_ns.scene import Scene
 
 NO_HIT = 1e6
@@ -38,7 +39,7 @@ class RayBounds(nn.Module):
         if self.ground is None:
             return torch.full_like(origins[:, 0], NO_HIT)
         normal = self.ground[:3]
-        height, descent = (origins * normal).sum(-1) + self.ground[3], -(directions * normal).sum(-1)
+        height, descent = dot(origins, normal) + self.ground[3], -dot(directions, normal)
         return torch.where((height > 0) & (descent > 1e-4), height / descent, NO_HIT)
 
     def forward(
@@ -50,4 +51,7 @@ class RayBounds(nn.Module):
             near = torch.minimum(low, high).amax(-1).clamp(0, 1e3)
             return near, torch.maximum(torch.maximum(low, high).amin(-1), near)
         near = torch.minimum(self.near_share * clearance, 0.9 * self.to_ground(origins, directions))
-        return near, origins.norm(dim=-1) + self.beyond
+        return near, self.far(origins)
+
+    def far(self, origins: Float[Tensor, "ray 3"]) -> Float[Tensor, " ray"]:
+        return dot(origins, origins).sqrt() + self.beyond

@@ -142,7 +142,7 @@ class NerfwModel(WildModel):
 
     def march(self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor) -> Marched:
         trace = self._trace(origins, directions, near, far, torch.full_like(near, 0.5))
-        nothing = origins.norm(dim=-1) + (2.0 if self.scene.bounded else self.BEYOND)
+        nothing = origins.norm(dim=-1) + 2 if self.scene.bounded else self.bounds.far(origins)
         return trace.marched | {
             "depth": median_depth(trace.samples.distances, trace.weights, nothing),
             "accumulation": trace.marched["accumulation"].clamp(0, 1),
