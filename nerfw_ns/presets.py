@@ -16,7 +16,7 @@ from nerfw_ns.models.paper import PaperModelConfig
 
 def nerfw_config(cuda: bool) -> NerfwTrainerConfig:
     if not cuda:
-        model = NerfwModelConfig(eval_num_rays_per_chunk=8192)
+        model = NerfwModelConfig(eval_num_rays_per_chunk=16384)
         return _config("nerfw", cuda, model, _grid_optimizers(model), steps=8_000, rays=3072, max_side=400)
     model = NerfwModelConfig(
         eval_num_rays_per_chunk=32768,
