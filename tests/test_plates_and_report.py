@@ -46,6 +46,10 @@ def test_plates_are_closer_to_the_clean_views_than_the_photos_are(plates, demo_s
     assert np.array_equal(cleaned[matte == 1], static[matte == 1])
 
 
+def test_a_held_out_photo_with_nobody_in_it_is_left_nearly_alone(plates):
+    assert picture(plates / "matte" / "test_001.png").mean() < 0.03
+
+
 @pytest.mark.parametrize("name", [DAY, "test_001.png"])
 def test_depth_is_along_the_axis_in_the_inputs_units(plates, demo_scene, name):
     (view,) = (view for view in read_model(demo_scene / "dense" / "sparse").views if view.name == name)
@@ -58,13 +62,12 @@ def test_depth_is_along_the_axis_in_the_inputs_units(plates, demo_scene, name):
     assert np.median(surface_distance(points)) < 0.02 * LANDMARK_SIZE
 
 
-def test_plates_at_full_size_without_a_transient_field(plain_run, demo_scene, tmp_path, capsys):
+def test_plates_at_full_size_without_a_transient_field(plain_run, demo_scene, tmp_path):
     nerfw("plates", plain_run, tmp_path, "--photos", "train_000", "--full-size", "--depth-format", "tiff")
     written = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.*"))
-    assert written == ["depth/train_000.tiff", "static/train_000.png"]
-    depth = Image.open(tmp_path / written[0])
+    assert written == ["cleaned/train_000.png", "depth/train_000.tiff", "matte/train_000.png", "static/train_000.png"]
+    depth = Image.open(tmp_path / written[1])
     assert depth.mode == "F" and depth.size == Image.open(demo_scene / "clean" / DAY).size
-    assert "no transient field" in capsys.readouterr().out
 
 
 def test_failed_plates_leave_the_folder_as_it_was(plain_run, tmp_path):

@@ -31,7 +31,3 @@ class Plates:
         photos = sorted({find_photo(scene, name) for name in self.photos or scene.names})
         write_plates(pipeline, photos, self.output_path, self.full_size, self.depth_format)
         print(f"Wrote plates of {counted(len(photos), 'photo')} to {self.output_path}.")
-        if not pipeline.model.config.use_transient:
-            print("This run has no transient field to find occluders with, so there are no mattes or cleaned photos.")
-        elif held_out := sum(photo >= len(scene.train_names) for photo in photos):
-            print(f"Only static and depth for {counted(held_out, 'held-out photo')}: training finds the occluders.")
