@@ -27,40 +27,65 @@ class SurfaceShader(nn.Module):
 
 
 class SkyShader(nn.Module):
-    """(direction, look) to colour. It is smooth on purpose: what one half of a photo says must hold in the other."""
+    """(direction, look) to colour: a quadratic in the direction and a glow along the horizon, linear in the look.
 
-    def __init__(self, code: int, width: int = 32) -> None:
+    It is this stiff on purpose: what one half of a photo says must hold in the other.
+    """
+
+    TERMS = 11
+    BRIGHTEST = 1.2
+    """Above white, so that a burnt-out sky does not saturate the sigmoid."""
+
+    def __init__(self, code: int) -> None:
         super().__init__()
-        self.from_direction = nn.Linear(3, width)
-        self.from_look = nn.Linear(code, width, bias=False)
-        self.head = nn.Sequential(nn.ReLU(True), nn.Linear(width, width), nn.ReLU(True), nn.Linear(width, 3))
+        self.from_look = nn.Linear(code, 3 * self.TERMS)
+        nn.init.normal_(self.from_look.weight, std=0.02)
+        nn.init.zeros_(self.from_look.bias)
 
     def forward(self, directions: Float[Tensor, "ray 3"], look: Tensor) -> Float[Tensor, "ray 3"]:
-        return self.head(self.from_direction(directions * 3) + self.from_look(look)).float().sigmoid()
+        x, y, z = directions.unbind(-1)
+        glow = torch.exp(-8 * z.abs())
+        terms = torch.stack([torch.ones_like(x), x, y, 2 * z, x * x, y * y, 2 * z * z, x * y, x * z, y * z, glow], -1)
+        return self.BRIGHTEST * torch.sigmoid(2 * _times(self.from_look(look).float(), terms))
 
 
 class CameraResponse(nn.Module):
-    """A colour matrix, an offset and radial vignetting, all linear in the look, and a rim common to all photos.
+    """A colour matrix, an offset and vignetting, all linear in the look, and a rim common to all photos.
 
+    Sky and surfaces each have their own vignetting, because a tone curve flattens it on what is bright.
     Undistorting a photo blends black into its outermost pixels. The rim is a gain for each of them, by side and depth.
     """
 
     def __init__(self, code: int) -> None:
         super().__init__()
-        self.from_look = nn.Linear(code, 13, bias=False)
+        self.from_look = nn.Linear(code, 18, bias=False)
         nn.init.normal_(self.from_look.weight, std=0.01)
         self.rim = nn.Parameter(torch.zeros(4, 2))
 
     def forward(
-        self, rgb: Float[Tensor, "ray 3"], look: Tensor, pixels: Float[Tensor, "ray 4"] | None
+        self,
+        rgb: Float[Tensor, "ray 3"],
+        opacity: Float[Tensor, "ray 1"],
+        look: Tensor,
+        pixels: Float[Tensor, "ray 4"] | None,
     ) -> Float[Tensor, "ray 3"]:
         """`pixels` are (x, y) in [0, 1]², width and height. A view that is no photo's has no vignetting and no rim."""
-        matrix, offset, falloff = self.from_look(look).float().split([9, 3, 1], -1)
-        rgb = rgb + (matrix.view(-1, 3, 3) * rgb[:, None]).sum(-1) + offset
+        matrix, offset, falloff = self.from_look(look).float().split([9, 3, 6], -1)
+        rgb = rgb + _times(matrix, rgb) + offset
         if pixels is None:
             return rgb
         place, size = pixels.split(2, -1)
         inset = torch.cat([place * size, (1 - place) * size], -1)
         rim = (inset < 1) * self.rim[:, 0] + (inset < 2) * self.rim[:, 1]
-        vignette = falloff * (4 * (place - 0.5).square().sum(-1, keepdim=True) - 2 / 3)
-        return rgb * (1 + vignette + rim.sum(-1, keepdim=True))
+        squares = (2 * place - 1).square()
+        terms = torch.cat([squares - 1 / 3, squares.sum(-1, keepdim=True).square() - 28 / 45], -1)  # Each averages 0.
+        on_sky, on_surface = _times(falloff, terms).split(1, -1)
+        return rgb * (1 + torch.lerp(on_sky, on_surface, opacity.detach()) + rim.sum(-1, keepdim=True))
+
+
+def _times(matrices: Float[Tensor, "#ray entry"], vectors: Float[Tensor, "ray column"]) -> Float[Tensor, "ray row"]:
+    """Flat row-major matrices, one for each ray or one for all, times the rays' vectors."""
+    matrices = matrices.unflatten(1, (-1, vectors.shape[1]))
+    if len(matrices) == 1 and vectors.device.type == "cpu":  # Much faster there, and no autocast can round it.
+        return vectors @ matrices[0].T
+    return (matrices * vectors[:, None]).sum(-1)

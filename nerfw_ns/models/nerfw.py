@@ -153,14 +153,13 @@ class NerfwModel(WildModel):
 
     def _shade(self, marched: Marched, look: Tensor, pixels: Tensor | None) -> tuple[Tensor, Tensor]:
         """The colour, and the part of it that the surface adds to the bare sky."""
-        surface = self.surface(marched["features"], marched["directions"], look)
+        surface, opacity = self.surface(marched["features"], marched["directions"], look), marched["accumulation"]
         if self.sky is None:
-            background, surface = torch.ones_like(surface), self.response(surface, look, None)
-            added = marched["accumulation"] * (surface - background)
-            return background + added, added
+            added = opacity * (self.response(surface, opacity, look, None) - 1)
+            return 1 + added, added
         background = self.sky(marched["directions"], look)
-        added = marched["accumulation"] * (surface - background)
-        return self.response(background + added, look, pixels), added
+        added = opacity * (surface - background)
+        return self.response(background + added, opacity, look, pixels), added
 
     def transient_outputs(self, marched: Marched, look: Tensor, photos: Tensor, pixels: Tensor, rgb: Tensor) -> Outputs:
         outputs = self._transient(marched, photos, pixels, rgb)
