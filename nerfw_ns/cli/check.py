@@ -19,7 +19,7 @@ from nerfw_ns.dataparsers.photos import UnreadablePhotoError, load_photo
 from nerfw_ns.dataparsers.text import counted, some
 from nerfw_ns.errors import InputError
 
-_PRIVATE_BYTES = 1_600_000_000
+_PRIVATE_BYTES = 1_400_000_000
 """What a training process takes, whatever the number of photos."""
 
 

@@ -32,8 +32,8 @@ def occluder_matte(
     size = pixels.shape[:2]
     alpha = outputs.get("transient_alpha", torch.zeros(*size, 1))
     layers = torch.cat([pixels[..., :3] / 255, outputs["rgb"], outputs["accumulation"], alpha], -1).permute(2, 0, 1)
-    working = [max(1, round(side * min(1, WORKING_SIDE / max(size)))) for side in size]
-    found = _differences(*F.adaptive_avg_pool2d(layers, working).split([3, 3, 1, 1]))
+    height, width = (max(1, round(side * min(1, WORKING_SIDE / max(size)))) for side in size)
+    found = _differences(*F.adaptive_avg_pool2d(layers, (height, width)).split([3, 3, 1, 1]))
     found = F.interpolate(found[None, None], size, mode="bilinear")[0, 0]
     solid = torch.maximum(found, ((alpha[..., 0] - FAINT) / (SOLID - FAINT)).clamp(0, 1))
     return _grown(solid.masked_fill(pixels[..., 3] == 0, 1), max(1, round(GROWTH * max(size))))
