@@ -1,6 +1,6 @@
 """Measure everything that docs/benchmarks.md reports, and rewrite its tables. Run it on an idle machine.
 
-python benchmarks/run.py                       every case: about 70 minutes
+python benchmarks/run.py                       every case: about 80 minutes
 python benchmarks/run.py --only speed lego     the cases whose names start so
 python benchmarks/run.py --only official --official DIR
 """
@@ -46,7 +46,7 @@ class Benchmark:
     """Run the cases whose names start with one of these. Others keep their stored results."""
     official: Path | None = None
     """A folder with the full brandenburg_gate, sacre_coeur and trevi_fountain scenes, each with its split file."""
-    lego_minutes: float = 2.0
+    lego_minutes: float = 4.0
     """Training time of each lego case."""
 
     def cases(self) -> dict[str, Callable[[Path], Result]]:
