@@ -1,6 +1,6 @@
 """Measure everything that docs/benchmarks.md reports, and rewrite its tables. Run it on an idle machine.
 
-python benchmarks/run.py                       every case: about 80 minutes
+python benchmarks/run.py                       every case: about 85 minutes
 python benchmarks/run.py --only speed lego     the cases whose names start so
 python benchmarks/run.py --only official --official DIR
 """
@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ Result = dict[str, Any]
 
 NO_LOOK, NO_TRANSIENT = (("--pipeline.model." + name, False) for name in ("use-appearance", "use-transient"))
 VARIANTS = {"nerf": NO_LOOK + NO_TRANSIENT, "nerf-a": NO_TRANSIENT, "nerf-u": NO_LOOK}
-"""NeRF-W's own minute is the `speed` case."""
+"""NeRF-W's own minute is in the `speed` cases."""
 LEGO = {"clean": (), "colour": ("color",), "occluders": ("occluders",), "both": ("color", "occluders")}
 OFFICIAL = ("brandenburg_gate", "sacre_coeur", "trevi_fountain")
 
@@ -50,7 +51,7 @@ class Benchmark:
     """Training time of each lego case."""
 
     def cases(self) -> dict[str, Callable[[Path], Result]]:
-        cases: dict[str, Callable[[Path], Result]] = {"speed": self.speed}
+        cases: dict[str, Callable[[Path], Result]] = {f"speed-round{turn}": self.speed for turn in tables.ROUNDS}
         for name, flags in VARIANTS.items():
             cases[f"1min-{name}"] = partial(self.brandenburg, minutes=1, flags=flags)
         for seed in (1, 2):
@@ -59,7 +60,8 @@ class Benchmark:
         cases["few"] = self.few
         cases |= {f"lego-{name}": partial(self.lego, perturb=perturb) for name, perturb in LEGO.items()}
         cases["demo"] = self.demo
-        cases |= {f"scale-{n}": partial(scale.measure, self.data / "brandenburg", copies=n) for n in (1, 10)}
+        for turn, copies in product(tables.ROUNDS, (1, 10)):
+            cases[f"scale-round{turn}-x{copies}"] = partial(scale.measure, self.data / "brandenburg", copies=copies)
         if self.official is not None:
             cases |= {f"official-{name}": partial(self.scored, data=self.official / name) for name in OFFICIAL}
         return cases

@@ -3,11 +3,23 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 Results = dict[str, dict[str, Any]]
 Rows = list[Sequence[object]]
+
+ROUNDS = (1, 2, 3)
+"""Timings are repeated, because the same work can take a third longer from one minute to the next."""
+
+
+def rounds(results: Results, name: str) -> list[dict[str, Any]]:
+    return [results[name.format(turn)] for turn in ROUNDS]
+
+
+def spread(values: list[float], style: str, unit: str) -> str:
+    """The median, then the range."""
+    return f"{median(values):{style}} {unit} ({min(values):{style}} to {max(values):{style}})"
 
 
 def quality(results: Results) -> Rows:
@@ -24,7 +36,7 @@ def quality(results: Results) -> Rows:
 
 
 def variants(results: Results) -> Rows:
-    runs = [results[name] for name in ("1min-nerf", "1min-nerf-a", "1min-nerf-u", "speed")]
+    runs = [results[name] for name in ("1min-nerf", "1min-nerf-a", "1min-nerf-u", "speed-round1")]
     return [
         ("1 minute", "NeRF", "NeRF-A", "NeRF-U", "NeRF-W"),
         ("PSNR", *(f"{run['psnr']:.2f}" for run in runs)),
@@ -52,30 +64,43 @@ def removal(results: Results) -> Rows:
 
 
 def speed(results: Results) -> Rows:
-    run, long = results["speed"], results["10min-seed1"]
-    ours, stock = run["rays_per_second"], run["stock_rays_per_second"]
-    plain, normals = run["render_rays_per_second"], run["normals_rays_per_second"]
+    runs, long = rounds(results, "speed-round{}"), results["10min-seed1"]
+
+    def measured(key: str, style: str = ",.0f", unit: str = "rays/s") -> str:
+        return spread([run[key] for run in runs], style, unit)
+
+    def ratio(key: str, base: str, style: str) -> str:
+        return spread([run[key] / run[base] for run in runs], style, "times")
+
     return [
         ("measure", "value"),
-        ("training, stock `phototourism`", f"{stock:,.0f} rays/s"),
-        ("training, `nerfw`", f"{ours:,.0f} rays/s, {ours / stock:.0f} times stock"),
-        ("rendering colour, depth and accumulation", f"{plain:,.0f} rays/s, {plain / ours:.1f} times training"),
-        ("rendering with normals too", f"{normals:,.0f} rays/s, {normals / ours:.1f} times training"),
+        ("training, stock `phototourism`", measured("stock_rays_per_second")),
+        ("training, `nerfw`", measured("rays_per_second")),
+        ("… against stock", ratio("rays_per_second", "stock_rays_per_second", ".0f")),
+        ("rendering colour, depth and accumulation", measured("render_rays_per_second")),
+        ("… against training", ratio("render_rays_per_second", "rays_per_second", ".2f")),
+        ("… with normals too", ratio("normals_rays_per_second", "rays_per_second", ".2f")),
+        ("a change of look in the viewer, 320×240", measured("look_seconds", ".2f", "s")),
+        ("`nerfw render`, 120 frames at 320×240, start to finish", measured("flight_seconds", ".0f", "s")),
+        ("`ns-eval`, start to finish", measured("eval_seconds", ".0f", "s")),
         ("peak memory of a 10-minute run", f"{long['peak_gb']:.1f} GB"),
-        ("`ns-eval`, start to finish", f"{long['eval_seconds']:.0f} s"),
-        ("a change of look in the viewer, 320×240", f"{run['look_seconds']:.2f} s"),
-        ("`nerfw render`, 120 frames at 320×240, start to finish", f"{run['flight_seconds']:.0f} s"),
     ]
 
 
 def scale(results: Results) -> Rows:
-    runs = [results["scale-1"], results["scale-10"]]
+    sizes = [rounds(results, "scale-round{}-x1"), rounds(results, "scale-round{}-x10")]
+
+    def measured(key: str, style: str, unit: str) -> list[str]:
+        return [spread([run[key] for run in runs], style, unit) for runs in sizes]
+
+    slowing = [large["step_ms"] / small["step_ms"] for small, large in zip(*sizes, strict=True)]
     return [
         ("photos", "380", "3,800"),
-        ("step", *(f"{run['step_ms']:.1f} ms" for run in runs)),
-        ("private memory", *(f"{run['private_gb']:.1f} GB" for run in runs)),
-        ("start with a warm cache, final save and exit", *(f"{run['overhead_seconds']:.0f} s" for run in runs)),
-        ("building the cache", *(f"{run['cache_seconds']:.1f} s" for run in runs)),
+        ("step", *measured("step_ms", ".1f", "ms")),
+        ("… against 380 photos", "", spread(slowing, ".2f", "times")),
+        ("private memory", *measured("private_gb", ".1f", "GB")),
+        ("start with a warm cache, final save and exit", *measured("overhead_seconds", ".0f", "s")),
+        ("building the cache", *measured("cache_seconds", ".1f", "s")),
     ]
 
 
@@ -98,5 +123,5 @@ def rewrite(page: Path, results: Results) -> None:
             rows = []
         lines = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
         body = "\n".join([lines[0], "| --- " * len(rows[0]) + "|", *lines[1:]]) if rows else "Not measured."
-        text = re.sub(rf"(?s)(?<=<!-- {table.__name__} -->\n).*?(?=<!-- end -->)", body + "\n", text)
+        text = re.sub(rf"(?s)(?<=<!-- {table.__name__} -->\n).*?(?=<!-- end -->)", body + "\n", text, count=1)
     page.write_text(text, "utf8")
