@@ -15,7 +15,7 @@ from training import TINY, config_for
 from nerfw_ns.data.sampler import WildPixelSampler
 from nerfw_ns.evaluation.fitting import fit_look, left_half
 from nerfw_ns.kernels import reference
-from nerfw_ns.presets import nerfw_config, paper_config
+from nerfw_ns.presets import big_config, nerfw_config, paper_config
 
 triton = pytest.importorskip("triton")
 STEPS = [(nerfw_config, "triton"), (nerfw_config, "torch"), (paper_config, "triton")]
@@ -68,7 +68,7 @@ def step(pipeline, backward):
         torch.stack(list(losses.values())).sum().backward()
 
 
-@pytest.mark.parametrize(("preset", "backend"), STEPS)
+@pytest.mark.parametrize(("preset", "backend"), [*STEPS, (big_config, "triton")])
 def test_a_step_stays_on_the_device_and_fits_in_8_gb(demo_scene, preset, backend):
     pipeline = gpu_pipeline(demo_scene, preset, backend)
     move_to_meta(pipeline)
