@@ -8,11 +8,11 @@ import torch
 from nerfstudio.data.dataparsers.blender_dataparser import BlenderDataParserConfig
 from tiny_scenes import parse, tiny_scene
 
+from nerfw_ns.capture.perturbations import occluded_pixels, perturb
+from nerfw_ns.capture.photos import load_photo, occluder_mask
+from nerfw_ns.capture.records import Perturbation
 from nerfw_ns.dataparsers.blender import NerfwBlenderDataParserConfig
 from nerfw_ns.dataparsers.outputs import records_of
-from nerfw_ns.dataparsers.perturbations import occluded_pixels, perturb
-from nerfw_ns.dataparsers.photos import load_photo, occluder_mask
-from nerfw_ns.dataparsers.records import Perturbation
 from nerfw_ns.errors import InputError
 
 

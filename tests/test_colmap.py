@@ -8,9 +8,9 @@ import pycolmap
 import pytest
 from tiny_scenes import tiny_scene
 
-from nerfw_ns.dataparsers.collection import read_collection
-from nerfw_ns.dataparsers.colmap import read_model
-from nerfw_ns.dataparsers.lenses import COLMAP_MODELS
+from nerfw_ns.capture.collection import read_collection
+from nerfw_ns.capture.colmap import read_model
+from nerfw_ns.capture.lenses import COLMAP_MODELS
 from nerfw_ns.errors import InputError
 
 TABLES = ("cameras", "images", "points3D")
@@ -36,6 +36,7 @@ def test_round_trip(tmp_path, seed, text):
     "folder", ["lund-door/sparse/0", "video-frames/sparse/0", "video-frames/dense/sparse", "rig-model"]
 )
 def test_real_models_agree_with_pycolmap(real_data, folder):
+    pytest.importorskip("pycolmap", "4.2")
     ours, theirs = read_model(real_data / folder), pycolmap.Reconstruction(real_data / folder)
     images = {image.name: image for image in theirs.images.values()}
     assert {view.name for view in ours.views} == set(images)
@@ -49,6 +50,7 @@ def test_real_models_agree_with_pycolmap(real_data, folder):
 
 
 def test_model_ids_are_colmaps():
+    pytest.importorskip("pycolmap", "4.2")
     assert [pycolmap.CameraModelId(index).name for index in range(len(COLMAP_MODELS))] == list(COLMAP_MODELS)
 
 
@@ -64,14 +66,29 @@ def test_other_cameras_are_refused_by_name(tmp_path, model, parameters, text):
 @pytest.mark.parametrize("suffix", [".bin", ".txt"])
 @pytest.mark.parametrize("table", TABLES)
 def test_a_cut_at_any_byte_is_a_quick_error_that_names_the_file(tmp_path, table, suffix):
+    """What is left of a text file's last line may be whole. Then no pose or point is lost."""
     path = tiny_scene(photos=2, points=3).write_model(tmp_path, suffix == ".txt") / (table + suffix)
-    whole = path.read_bytes()
+    whole, model = path.read_bytes(), read_model(tmp_path)
     for length in range(len(whole)):
         path.write_bytes(whole[:length])
         start = time.process_time()
-        with pytest.raises(InputError, match=path.name):
-            read_model(tmp_path)
+        try:
+            cut = read_model(tmp_path)
+        except InputError as error:
+            assert path.name in str(error)
+        else:
+            assert suffix == ".txt" and length > whole.rindex(b"\n", 0, -1)
+            assert np.array_equal([view.pose for view in cut.views], [view.pose for view in model.views])
+            assert np.array_equal(cut.points, model.points)
         assert time.process_time() - start < 1
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_a_text_table_needs_no_final_line_break(tmp_path, table):
+    path = tiny_scene().write_model(tmp_path, text=True) / f"{table}.txt"
+    path.write_text(path.read_text().rstrip("\n"))
+    model = read_model(tmp_path)
+    assert (len(model.points), len(model.views[-1].keypoints), model.views[-1].lens.cy) == (40, 40, 25)
 
 
 @pytest.mark.parametrize("count", [1000, 2**40, 2**64 - 1, 1])

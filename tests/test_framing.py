@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from nerfw_ns.dataparsers.framing import choose_frame
+from nerfw_ns.capture.framing import choose_frame
 
 WORLD = Rotation.from_rotvec([0.7, -1.9, 0.4]).as_matrix()
 

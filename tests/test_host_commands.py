@@ -9,7 +9,7 @@ from nerfstudio.scripts.render import DatasetRender, RenderCameraPath, RenderInt
 from PIL import Image
 from run_copies import DAY, DUSK, camera_path, copy_run, frames_of, gap, nerfw, picture, warmth
 
-from nerfw_ns.dataparsers.colmap import read_model
+from nerfw_ns.capture.colmap import read_model
 from nerfw_ns.demo.landmark import LANDMARK_SIZE, MODEL_ROTATION, MODEL_SCALE, MODEL_SHIFT, surface_distance
 
 SMALL_TEXTURE = {"num_pixels_per_side": 128, "target_num_faces": 1500}
@@ -82,6 +82,12 @@ def test_commands_that_need_photos_say_so(travelled, exporter, tmp_path):
     for command in (DatasetRender(travelled, tmp_path), exporter.ExportPointCloud(travelled, tmp_path)):
         with pytest.raises(SystemExit, match="needs the run's photos"):
             command.main()
+
+
+def test_a_crop_that_holds_nothing_ends_the_export(demo_run, exporter, tmp_path):
+    crop = {"obb_center": (0.0, 0.0, 50.0), "obb_rotation": (0.0,) * 3, "obb_scale": (1.0,) * 3}
+    with pytest.raises(SystemExit, match=r"Only 0 of .* rays hit a surface inside the crop"):
+        exporter.ExportPointCloud(demo_run, tmp_path, **crop).main()
 
 
 def test_unknown_camera_idx(travelled, tmp_path):

@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 from tiny_scenes import HEIGHT, WIDTH, gradient
 
-from nerfw_ns.dataparsers import photos
-from nerfw_ns.dataparsers.photos import load_photo
-from nerfw_ns.dataparsers.records import Photo
+from nerfw_ns.capture import photos
+from nerfw_ns.capture.photos import load_photo
+from nerfw_ns.capture.records import Photo
 from nerfw_ns.errors import InputError
 
 

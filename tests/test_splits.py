@@ -6,8 +6,12 @@ import time
 
 import numpy as np
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from tiny_scenes import tiny_scene
 
-from nerfw_ns.dataparsers.splits import generate_split, read_split, write_split
+from nerfw_ns.capture.collection import read_collection
+from nerfw_ns.capture.splits import generate_split, read_split, write_split
 from nerfw_ns.errors import InputError
 
 TRAIN, TEST = ["007_1.jpg", "Café du parc.JPG", "sub/b.png"], ["t1.jpg", "t2.jpg"]
@@ -55,15 +59,35 @@ def test_no_header_is_needed(tmp_path, form):
     assert (split.train, split.test) == (TRAIN, TEST)
 
 
-def test_written_splits_read_back(tmp_path):
-    random = np.random.default_rng(0)
-    alphabet = list("ab1 ,;|'\"#é写/_-.")
-    for _ in range(100):
-        names = [f"{index}{''.join(random.choice(alphabet, 8))}x.jpg" for index in range(random.integers(2, 9))]
-        names[0] = random.choice(["#", "train ", ""]) + names[0]
-        write_split(tmp_path / "split.tsv", names[1:], names[:1])
-        split = read_split(tmp_path / "split.tsv")
-        assert (split.train, split.test) == (names[1:], names[:1])
+AWKWARD = st.sampled_from([*"# \t\r\n\"',;|=-\ufeff\u200b\x1a“”é写", "./", ".png", "train", "filename", "\udce9"])
+NAMES = st.lists(AWKWARD | st.characters(min_codepoint=1, codec="utf-8"), min_size=1, max_size=6).map("".join)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@given(st.lists(NAMES, min_size=1, max_size=4), st.lists(NAMES, max_size=2))
+@example(["# 2.png", "a.png"], ["#", " b.png "])
+def test_any_written_name_reads_back(tmp_path_factory, train, test):
+    path = tmp_path_factory.getbasetemp() / "written.tsv"
+    write_split(path, train, test)
+    split = read_split(path)
+    assert (split.train, split.test) == (train, test)
+
+
+@pytest.mark.parametrize("edit", [str, lambda text: text.replace("\n", "\r\n") + "# my note\r\n"])
+def test_the_first_releases_row_for_a_name_like_a_comment(tmp_path, edit):
+    text = "filename\tid\tsplit\tdataset\n# 2.png\t0\ttrain\tscene\na.png\t1\ttrain\tscene\n# 3.png\t2\ttest\tscene\n"
+    split = read_split(saved(tmp_path, edit(text)))
+    assert (split.train, split.test) == (["# 2.png", "a.png"], ["# 3.png"])
+
+
+def test_a_written_row_can_still_be_commented_out(tmp_path):
+    scene = tiny_scene(names=["# 2.png", "a.png", "b.png", "c.png"])
+    scene.write(tmp_path)
+    path = tmp_path / "split.tsv"
+    write_split(path, ["# 2.png", "a.png", "images/b.png"], ["c.png"])
+    path.write_text(path.read_text().replace("images/b.png", "# images/b.png"))
+    collection = read_collection(tmp_path)
+    assert collection.split.train == ["# 2.png", "a.png"] and not collection.warnings()
 
 
 @pytest.mark.parametrize("form", ["{name}\t{id}\t{split}\tgate", "{id}\t{split}\t{name}"])

@@ -18,10 +18,10 @@ from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataPars
 from PIL import Image
 from tiny_scenes import HEIGHT, WIDTH, gradient, names_in, parse, ray_misses, tiny_scene
 
-from nerfw_ns.dataparsers.colmap import read_model
+from nerfw_ns.capture.colmap import read_model
+from nerfw_ns.capture.photos import load_photo
+from nerfw_ns.capture.splits import write_split
 from nerfw_ns.dataparsers.outputs import records_of
-from nerfw_ns.dataparsers.photos import load_photo
-from nerfw_ns.dataparsers.splits import write_split
 from nerfw_ns.dataparsers.wild import NerfwDataParserConfig
 from nerfw_ns.errors import InputError
 

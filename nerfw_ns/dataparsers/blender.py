@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from nerfstudio.data.dataparsers.base_dataparser import DataParser, DataParserConfig, DataparserOutputs
 from nerfstudio.plugins.registry_dataparser import DataParserSpecification
 
-from nerfw_ns.dataparsers.collection import Collection, read_collection
-from nerfw_ns.dataparsers.names import children
+from nerfw_ns.capture.collection import DOWNSCALE_FACTORS, Collection, read_collection
+from nerfw_ns.capture.names import children
+from nerfw_ns.capture.records import Perturbation
 from nerfw_ns.dataparsers.outputs import outputs_of
-from nerfw_ns.dataparsers.records import Perturbation
 from nerfw_ns.errors import InputError
 
 
@@ -24,7 +24,7 @@ class NerfwBlenderDataParserConfig(DataParserConfig):
     """The folder with transforms_train.json and transforms_test.json."""
     perturb: tuple[Literal["color", "occluders"], ...] = ()
     """What to do to every training image but the first."""
-    downscale_factor: float = 1
+    downscale_factor: Annotated[float, DOWNSCALE_FACTORS] = 1
     """Use images at width // K and height // K."""
     validation_every: int = 0
     """Hold every Nth training image out, unperturbed, as the val split. With 0, val is the val file or else test."""
@@ -50,6 +50,7 @@ class NerfwBlenderDataParser(DataParser):
             downscale_factor=config.downscale_factor,
             validation_every=config.validation_every,
             skip_missing=config.skip_missing,
+            synthetic=True,
         )
         if not config.perturb:
             return collection

@@ -13,8 +13,8 @@ from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.scene_box import SceneBox
 from torch import Tensor
 
-from nerfw_ns.dataparsers.collection import Collection, Shot
-from nerfw_ns.dataparsers.records import RECORDS_KEY, Observations, Photo, SplitRecords
+from nerfw_ns.capture.collection import Collection, Shot
+from nerfw_ns.capture.records import RECORDS_KEY, Observations, Photo, SplitRecords
 from nerfw_ns.errors import InputError
 
 
@@ -32,6 +32,7 @@ def outputs_of(collection: Collection, split: str) -> DataparserOutputs:
         points = _floats(collection.frame.points(reconstruction.points[collection.point_indices]))
         metadata["points3D_xyz"] = points
         metadata["points3D_rgb"] = torch.from_numpy(reconstruction.colors[collection.point_indices])
+    transform = collection.frame.transform @ reconstruction.applied_transform
     metadata[RECORDS_KEY] = SplitRecords(
         photos=[shot.photo for shot in shots],
         points=points,
@@ -39,6 +40,7 @@ def outputs_of(collection: Collection, split: str) -> DataparserOutputs:
         bounded=synthetic,
         protocol="whole" if synthetic else "right-half",
         warnings=tuple(collection.warnings()) if split == "train" else (),
+        transform=torch.from_numpy(transform),
     )
     masks = [shot.photo.mask_path for shot in shots if shot.photo.mask_path is not None]
     return DataparserOutputs(
@@ -48,7 +50,7 @@ def outputs_of(collection: Collection, split: str) -> DataparserOutputs:
         scene_box=SceneBox(aabb=torch.tensor([[-1.0, -1.0, -1.0], [1.0, 1.0, 1.0]])),
         mask_filenames=masks if len(masks) == len(shots) else None,  # The host takes all or none.
         metadata=metadata,
-        dataparser_transform=_floats(collection.frame.transform @ reconstruction.applied_transform),
+        dataparser_transform=_floats(transform),
         dataparser_scale=collection.frame.scale * reconstruction.applied_scale,
     )
 

@@ -1,0 +1,190 @@
+"""What a few training photos say about poses and points, without trusting either."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from nerfw_ns.capture.inspection import PhotoFile
+from nerfw_ns.capture.photos import UnreadablePhotoError, load_preview
+from nerfw_ns.capture.reconstruction import Reconstruction, View
+
+_SIDE = 640
+_COLOUR_PHOTOS = 5
+_PAIRS, _TRIED_PAIRS = 4, 8
+_FEATURES = 1000
+_FEWEST_MATCHES = 30
+_FEWEST_POINTS = 20
+MOST_POINTS = 4096
+_NEIGHBOURS = 8
+_GOOD_GAP = 0.3
+"""Between two photos that both match and show parallax: in radians, plus a share of the cameras' spread."""
+_LEAST_PARALLAX = np.radians(3)
+_EXACT = 0.0025
+"""Of a photo's side. Rays that miss each other by more come from rough poses, and give no depths to judge points by."""
+_CELLS = 48
+
+
+class Pair(NamedTuple):
+    """Two photos, by their place among the reconstruction's views, and features that both show."""
+
+    photos: tuple[int, int]
+    rays: Float[np.ndarray, "2 match 3"]
+    """Unit vectors in each camera's own space."""
+    field: float
+    """The first photo's longer side over its focal length."""
+
+
+class Witness:
+    """Photos are read only when a question needs them, and only once."""
+
+    def __init__(self, views: Sequence[View], files: Mapping[str, PhotoFile]) -> None:
+        """`files` has the photos that may be looked at."""
+        self._views, self._files = views, files
+        self.photos = [number for number, view in enumerate(views) if view.name in files]
+        self._pictures: dict[int, UInt8[np.ndarray, "h w 3"] | None] = {}
+        self.featured_pairs = 0
+        """How many of the pairs that were tried had enough features to match."""
+
+    def sample(self, count: int) -> list[int]:
+        count = min(count, len(self.photos))
+        return [self.photos[(2 * at + 1) * len(self.photos) // (2 * count)] for at in range(count)]
+
+    def colour_agreement(self, reconstruction: Reconstruction) -> float | None:
+        """The median photo's correlation between the points' colours and its own where they land, if that is known."""
+        correlations = []
+        for photo in self.sample(_COLOUR_PHOTOS):
+            view = reconstruction.views[photo]
+            seen, places = in_view(view, reconstruction.points, view.point_indices)
+            # Of the points in one cell of the photo, those behind the nearest may well be hidden.
+            order = np.argsort(np.linalg.norm(reconstruction.points[seen] - view.pose[:, 3], axis=1))
+            front = order[np.unique((places[order] * _CELLS).astype(int) @ [1, _CELLS], return_index=True)[1]]
+            expected = reconstruction.colors[seen[front]].astype(float)
+            if len(front) < _FEWEST_POINTS or not np.ptp(expected, axis=0).any():
+                continue
+            if (picture := self._picture(photo)) is not None:
+                columns, rows = (places[front] * picture.shape[1::-1]).astype(int).T
+                found, expected = (colours - colours.mean(axis=0) for colours in (picture[rows, columns], expected))
+                correlations.append(
+                    np.sum(found * expected) / (np.linalg.norm(found) * np.linalg.norm(expected) + 1e-9)
+                )
+        return float(np.median(correlations)) if 2 * len(correlations) > len(self.sample(_COLOUR_PHOTOS)) else None
+
+    def pose_agreement(self, poses: Float[np.ndarray, "photo 3 4"], tolerance: float) -> list[float]:
+        """For each pair, the share of its matches whose rays meet ahead, within this share of the photo's side."""
+        return [float(np.mean(_meet(pair, poses).misses < tolerance * pair.field)) for pair in self.pairs]
+
+    def depth_agreement(self, reconstruction: Reconstruction) -> float | None:
+        """Of the matched features that have a sparse point in their line of sight, the share that lie at its depth."""
+        poses, ratios = np.array([view.pose for view in reconstruction.views]), []
+        for pair in self.pairs:
+            view, meeting = reconstruction.views[pair.photos[0]], _meet(pair, poses)
+            if np.median(meeting.misses) > _EXACT * pair.field:
+                continue
+            sound = (meeting.misses < 0.01 * pair.field) & (meeting.parallax > _LEAST_PARALLAX)
+            offsets = (reconstruction.points[in_view(view, reconstruction.points)[0]] - view.pose[:, 3]) @ view.pose[
+                :, :3
+            ]
+            if len(offsets) and sound.any():
+                distances = np.linalg.norm(offsets, axis=1)
+                cosines = pair.rays[0, sound] @ (offsets.T / distances)
+                covered = cosines.max(axis=1) > np.cos(0.02 * pair.field)
+                ratios += (distances[cosines.argmax(axis=1)] / meeting.distances[sound])[covered].tolist()
+        return float(np.mean(np.abs(np.log(ratios)) < 0.08)) if len(ratios) >= _FEWEST_MATCHES else None
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        """Neighbouring photos that match. Neighbours stay neighbours in whatever convention the poses are."""
+        if len(self.photos) < 2:
+            return []
+        poses = np.array([self._views[photo].pose for photo in self.photos])
+        spread = np.median(np.linalg.norm(poses[:, :, 3] - np.median(poses[:, :, 3], axis=0), axis=1)) + 1e-12
+        pairs: dict[frozenset[int], Pair | None] = {}
+        anchors = self.sample(_TRIED_PAIRS)
+        for first in anchors[::2] + anchors[1::2]:
+            apart = poses - self._views[first].pose
+            gaps = (
+                np.linalg.norm(apart[:, :, :3], axis=(1, 2)) / 2**0.5
+                + np.linalg.norm(apart[:, :, 3], axis=1) / spread / 2
+            )
+            near = [at for at in np.argsort(gaps)[: _NEIGHBOURS + 1] if self.photos[at] != first]
+            second = self.photos[min(near, key=lambda at: abs(gaps[at] - _GOOD_GAP))]
+            if (key := frozenset((first, second))) not in pairs and sum(map(bool, pairs.values())) < _PAIRS:
+                pairs[key] = self._match(first, second)
+        return [pair for pair in pairs.values() if pair is not None]
+
+    def _match(self, first: int, second: int) -> Pair | None:
+        import cv2
+
+        detector, places, descriptors = cv2.ORB.create(_FEATURES, fastThreshold=10), [], []
+        for photo in (first, second):
+            if (picture := self._picture(photo)) is None or min(picture.shape[:2]) < 2 * detector.getEdgeThreshold():
+                return None
+            grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+            features, described = detector.compute(grey, detector.detect(grey))
+            if len(features) < 2 * _FEWEST_MATCHES:
+                return None
+            places.append((np.array([feature.pt for feature in features]) + 0.5) / picture.shape[1::-1])
+            descriptors.append(described)
+        self.featured_pairs += 1
+        nearest = cv2.BFMatcher(cv2.NORM_HAMMING).knnMatch(descriptors[0], descriptors[1], k=2)
+        clear = {best.trainIdx: best.queryIdx for best, other in nearest if best.distance < 0.8 * other.distance}
+        matched = np.stack([places[0][list(clear.values())], places[1][list(clear)]])
+        # What stays put is a watermark, or the room behind a turntable.
+        matched = matched[:, np.abs(matched[0] - matched[1]).max(axis=1) > 0.01]
+        if matched.shape[1] < _FEWEST_MATCHES:
+            return None
+        fundamental, rigid = cv2.findFundamentalMat(matched[0] * _SIDE, matched[1] * _SIDE, cv2.FM_RANSAC, 2.0, 0.99)
+        if fundamental is None or rigid.sum() < _FEWEST_MATCHES:
+            return None
+        lenses = [self._views[photo].lens for photo in (first, second)]
+        rays = np.stack([lens.rays(at[rigid[:, 0] > 0] * lens.size) for lens, at in zip(lenses, matched, strict=True)])
+        return Pair((first, second), rays, float(lenses[0].size.max() / lenses[0].fx))
+
+    def _picture(self, photo: int) -> UInt8[np.ndarray, "h w 3"] | None:
+        if photo not in self._pictures:
+            file = self._files[self._views[photo].name]
+            try:
+                self._pictures[photo] = load_preview(file.path, file.orientation, _SIDE)
+            except UnreadablePhotoError:  # It is reported when all photos are decoded.
+                self._pictures[photo] = None
+        return self._pictures[photo]
+
+
+def in_view(
+    view: View, points: Float[np.ndarray, "point 3"], among: np.ndarray | None = None
+) -> tuple[np.ndarray, Float[np.ndarray, "seen 2"]]:
+    """Of a sample of the points, the indices of those inside the photo, and where they land, from 0 to 1."""
+    if among is None or not len(among):
+        among = np.arange(0, len(points), len(points) // MOST_POINTS + 1)
+    places = view.project(points[among]) / view.lens.size
+    inside = ((places >= 0) & (places < 1)).all(axis=1)
+    return among[inside], places[inside]
+
+
+class _Meeting(NamedTuple):
+    misses: Float[np.ndarray, " match"]
+    """The angle by which a ray would have to turn for the two to meet in front of both cameras."""
+    parallax: Float[np.ndarray, " match"]
+    distances: Float[np.ndarray, " match"]
+    """From the first camera."""
+
+
+def _meet(pair: Pair, poses: Float[np.ndarray, "photo 3 4"]) -> _Meeting:
+    """Two rays meet if they leave the line between the cameras on the same side, the second more steeply."""
+    both = poses[list(pair.photos)]
+    baseline = both[1, :, 3] - both[0, :, 3]
+    length = np.linalg.norm(baseline)
+    axis = baseline / length if length > 0 else np.array([1.0, 0, 0])
+    with np.errstate(all="ignore"):
+        rays = pair.rays @ both[:, :, :3].swapaxes(1, 2)
+        along = rays @ axis
+        across = rays - along[..., None] * axis
+        sines = np.linalg.norm(across, axis=2)
+        aside = np.linalg.norm(across[0] / sines[0, :, None] - across[1] / sines[1, :, None], axis=1) * sines.min(
+            axis=0
+        )
+        parallax = np.diff(np.arctan2(sines, along), axis=0)[0]
+        return _Meeting(np.hypot(aside, np.minimum(parallax, 0)), parallax, length * sines[1] / np.sin(parallax))

@@ -1,0 +1,158 @@
+"""Comparing each posed photo with its file and with the sparse points, to find what is wrong with it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float
+
+from nerfw_ns.capture.layouts import Layout
+from nerfw_ns.capture.names import locate
+from nerfw_ns.capture.photos import Header, UnreadablePhotoError, load_photo, read_header, same_shape
+from nerfw_ns.capture.reconstruction import Reconstruction, View
+from nerfw_ns.capture.records import Photo
+
+Kind = Literal["missing", "unreadable", "wrong_shape", "tiny", "badly_posed"]
+
+_REPROJECTION_TOLERANCE = 0.01
+"""Of the photo's longer side."""
+_FAR = 50
+"""Times the median camera's distance from the middle of the cameras and their subject."""
+_FEWEST_OBSERVATIONS = 10
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: Kind
+    name: str
+    detail: str
+    unusable: bool = True
+    """False for a photo that is only suspect."""
+
+
+@dataclass(frozen=True)
+class PhotoFile:
+    """A view's file, known to open and to fit its camera."""
+
+    path: Path
+    header: Header
+    orientation: int
+    """What turns the stored pixels into those that were posed."""
+    mask_path: Path | None
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.header.size(self.orientation)
+
+
+def unreadable(name: str, path: Path, error: UnreadablePhotoError) -> Problem:
+    """The photo at `path`, or its mask, could not be read."""
+    return Problem("unreadable", name, error.reason if error.path == path else f"{error.path}: {error.reason}")
+
+
+def photo_paths(layout: Layout) -> dict[str, Path | None]:
+    """The file of each posed photo, if it is there."""
+    names = [view.name for view in layout.reconstruction.views]
+    return dict(zip(names, locate(names, layout.images), strict=True))
+
+
+def inspect_files(
+    layout: Layout, views: Sequence[View], paths: dict[str, Path | None] | None = None
+) -> tuple[dict[str, PhotoFile], list[Problem]]:
+    """Find the views' files and read their headers."""
+    paths = paths or photo_paths(layout)
+    files, problems, sizes = {}, [], {}
+    for view in views:
+        path, mask = paths[view.name], view.mask_path
+        if path is None:
+            problems.append(Problem("missing", view.name, f"no file {layout.images / view.name}"))
+            continue
+        try:
+            header = read_header(path)
+            if mask is not None:
+                read_header(mask)
+            sizes[view.name] = header.size()
+            if not view.is_sound:
+                problems.append(Problem("badly_posed", view.name, "its pose or camera holds impossible numbers"))
+            elif orientation := _posed_orientation(view, path, header, layout.reconstruction):
+                files[view.name] = PhotoFile(path, header, orientation, mask)
+                if header.panorama:
+                    detail = "it is a 360° panorama, but is posed as an ordinary photo"
+                    problems.append(Problem("badly_posed", view.name, detail, unusable=False))
+            else:
+                shapes = f"{header.width}x{header.height}, but posed as {view.lens.width}x{view.lens.height}"
+                problems.append(Problem("wrong_shape", view.name, shapes))
+        except UnreadablePhotoError as error:
+            problems.append(unreadable(view.name, path, error))
+    least = np.clip(np.median([min(size) for size in sizes.values()] or [0]) / 3, 16, 100)
+    problems += [
+        Problem("tiny", name, f"{width}x{height}", unusable=False)
+        for name, (width, height) in sizes.items()
+        if min(width, height) < least
+    ]
+    return files, problems
+
+
+def inspect_poses(views: Sequence[View], points: Float[np.ndarray, "point 3"]) -> tuple[dict[str, View], list[Problem]]:
+    """Each view with only the observations that agree with its pose; and the views whose pose is suspect."""
+    if not views:
+        return {}, []
+    positions = np.array([view.pose[:, 3] for view in views])
+    middle = np.median(points if len(points) >= _FEWEST_OBSERVATIONS else positions, axis=0)
+    distances = np.linalg.norm(positions - middle, axis=1)
+    usual_distance = np.median(distances)
+    usual_count = np.median([len(view.keypoints) for view in views])
+
+    verified, problems = {}, []
+    for view, distance in zip(views, distances, strict=True):
+        verified[view.name] = _verified(view, points)
+        seen = len(view.keypoints)
+        if seen and not len(verified[view.name].keypoints):
+            detail = f"most of its {seen} points do not land where it saw them"
+        elif distance > _FAR * usual_distance > 0:
+            detail = f"{distance / usual_distance:,.0f} times as far away as most cameras"
+        elif seen < _FEWEST_OBSERVATIONS < usual_count / 5:
+            detail = f"it sees only {seen} of the sparse points"
+        elif view.lens.folds_over and not view.lens.fisheye:
+            detail = "its distortion is too strong to undo in the corners"
+        else:
+            continue
+        problems.append(Problem("badly_posed", view.name, detail, unusable=False))
+    return verified, problems
+
+
+def _verified(view: View, points: Float[np.ndarray, "point 3"]) -> View:
+    """Keep the observations that the pose reproduces, or none if those are the minority."""
+    tolerance = max(_REPROJECTION_TOLERANCE * max(view.lens.width, view.lens.height), 2)
+    projected, keypoints = view.project(points[view.point_indices]), view.keypoints
+    with np.errstate(all="ignore"):
+        agrees = np.hypot(*(projected - keypoints).T) < tolerance
+        if 2 * agrees.sum() < len(agrees):
+            # Scripts that resize a scene often rewrite its cameras and leave the keypoints at the old size.
+            ratio = np.median(np.nan_to_num(np.hypot(*projected.T) / np.hypot(*keypoints.T)))
+            keypoints = (keypoints * ratio).astype(np.float32)
+            agrees = np.hypot(*(projected - keypoints).T) < tolerance
+            agrees &= agrees.sum() >= max(0.9 * len(agrees), _FEWEST_OBSERVATIONS)
+    return replace(view, point_indices=view.point_indices[agrees], keypoints=keypoints[agrees])
+
+
+def _posed_orientation(view: View, path: Path, header: Header, reconstruction: Reconstruction) -> int | None:
+    """COLMAP poses the stored pixels, but other tools pose the upright photo. None if neither fits the camera.
+
+    The shape usually tells which it was. For a half turn or a square photo, the colours of the sparse points do.
+    """
+    posed = (view.lens.width, view.lens.height)
+    fitting = [turn for turn in sorted({1, header.orientation}) if same_shape(header.size(turn), posed)]
+    if len(fitting) < 2 or len(view.keypoints) < _FEWEST_OBSERVATIONS:
+        return fitting[0] if fitting else None
+    side = 128
+    columns, rows = np.nan_to_num(view.keypoints / posed * side).clip(0, side - 1).astype(int).T
+    expected = reconstruction.colors[view.point_indices].astype(float)
+    likeness = []
+    for turn in fitting:
+        seen = load_photo(Photo(view.name, path, side, side, orientation=turn))[rows, columns, :3].astype(float)
+        first, second = seen - seen.mean(axis=0), expected - expected.mean(axis=0)
+        likeness.append(np.sum(first * second) / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-9))
+    return fitting[1] if likeness[1] > likeness[0] + 0.15 else fitting[0]
