@@ -1,5 +1,7 @@
 """Which backend runs, what the user is told, and the start-up check."""
 
+import os
+import subprocess
 import sys
 from contextlib import nullcontext
 
@@ -15,13 +17,14 @@ from nerfw_ns.kernels.select import select_backend
 
 CPU, CUDA, MPS = torch.device("cpu"), torch.device("cuda", 0), torch.device("mps")
 TRITON = "nerfw_ns.kernels.triton_gpu.backend"
+triton = pytest.importorskip("triton", "3")
 
 
 @pytest.fixture(autouse=True)
 def fresh(monkeypatch):
     """No choice is remembered, tinycudann is absent, and a check meant for a GPU runs on the CPU."""
     monkeypatch.setitem(sys.modules, "tinycudann", None)
-    monkeypatch.setattr(select, "verify", lambda backend, device: verify(backend, CPU))
+    monkeypatch.setattr(select, "verify", lambda backend, device, sizes: verify(backend, CPU, sizes))
     select_backend.cache_clear()
     yield
     select_backend.cache_clear()
@@ -120,7 +123,7 @@ def test_a_broken_backend_is_passed_over_in_one_line_or_refused(backend, reason,
     assert select_backend("auto", CUDA).name == "torch"
     select_backend("auto", CUDA)
     (line,) = capsys.readouterr().err.splitlines()
-    assert reason in line
+    assert reason in line and cure in line
     assert "tinycudann" in line
     with pytest.raises(InputError, match=f"{reason}.*{cure}"):
         select_backend("triton", CUDA)
@@ -142,13 +145,19 @@ def test_auto_does_without_numba(monkeypatch, capsys):
         ("triton", CPU, "runs on a CUDA GPU, not on cpu.*TRITON_INTERPRET=1"),
         ("triton", MPS, "not on mps"),
         ("tcnn", CPU, "not on cpu.*tiny-cuda-nn"),
-        ("tcnn", CUDA, "pip install git.*tiny-cuda-nn"),
+        ("tcnn", CUDA, "pip install --no-build-isolation git.*tiny-cuda-nn"),
         ("cutlass", CUDA, "no backend 'cutlass'"),
     ],
 )
 def test_a_backend_that_cannot_run_says_why_and_what_to_do(name, device, message):
     with pytest.raises(InputError, match=message):
         select_backend(name, device)
+
+
+def test_an_old_triton_is_named(monkeypatch):
+    monkeypatch.setattr(triton, "__version__", "2.1.0")
+    with pytest.raises(InputError, match=r"Triton 2\.1\.0 is too old"):
+        select_backend("triton", CUDA)
 
 
 def test_missing_triton_says_where_to_get_it(monkeypatch):
@@ -164,5 +173,14 @@ def names_on_the_cpu():
 
 
 def test_the_interpreter_lets_triton_run_on_a_cpu_if_asked():
-    pytest.importorskip("triton")
     assert interpreted(names_on_the_cpu) == ["triton", "numba"]
+
+
+def test_a_read_only_home_keeps_the_fast_backend_and_says_what_it_costs(tmp_path):
+    (tmp_path / "file").touch()
+    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserWideCacheLocator", "XDG_CACHE_HOME": str(tmp_path / "file")}
+    script = (
+        "import torch; from nerfw_ns.kernels.select import *; print(select_backend('auto', torch.device('cpu')).name)"
+    )
+    result = subprocess.run([sys.executable, "-c", script], env=os.environ | nowhere, capture_output=True, text=True)
+    assert result.stdout.strip() == "numba" and "NUMBA_CACHE_DIR" in result.stderr

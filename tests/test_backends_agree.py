@@ -10,14 +10,16 @@ from training import TINY, config_for
 from workers import interpreted
 
 from nerfw_ns.engine.runs import open_run, train
+from nerfw_ns.presets import nerfw_config
 
-pytest.importorskip("triton")
+pytest.importorskip("triton", "3")
 STEPS = 10
 
 
 def train_in_half(scene, output, backend):
     """As on a GPU: float16 autocast and a gradient scaler. Returns config.yml and each step's PSNR and loss."""
     config = config_for(scene, output, STEPS, rays=384, backend=backend, levels=3, finest_resolution=128, **TINY)
+    config.optimizers["networks"] = nerfw_config(cuda=True).optimizers["networks"]
     for group in config.optimizers.values():
         group["scheduler"].warmup_steps, group["scheduler"].final = 0, 1.0
     config.save_config()

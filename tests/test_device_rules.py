@@ -17,7 +17,7 @@ from nerfw_ns.evaluation.fitting import fit_look, left_half
 from nerfw_ns.kernels import reference
 from nerfw_ns.presets import big_config, nerfw_config, paper_config
 
-triton = pytest.importorskip("triton")
+triton = pytest.importorskip("triton", "3")
 STEPS = [(nerfw_config, "triton"), (nerfw_config, "torch"), (paper_config, "triton")]
 
 
@@ -44,6 +44,8 @@ def gpu_pipeline(scene, preset, backend):
 
     config = preset(cuda=True).pipeline
     config.datamanager.data, config.model.backend = scene, "torch"
+    if preset is not paper_config:
+        config.model.finest_resolution = 8192  # As for large photos. The demo's would leave most tables small.
     pipeline = config.setup(device="cpu")
     pipeline.model.kernels = TritonBackend if backend == "triton" else reference.TorchBackend
     return pipeline.train()
@@ -57,12 +59,12 @@ def move_to_meta(pipeline):
     observations = data._parsed["train"][1].observations
     with DeviceWatch("meta", strict=False):
         sampler = WildPixelSampler(data._cache, data.train_dataset.cameras, observations, *sizes, torch.device("meta"))
-    sampler.pixels = sampler.pixels.to("meta")
     data.train_pixel_sampler = sampler
 
 
 def step(pipeline, backward):
-    outputs, losses, _ = pipeline.get_train_loss_dict(0)
+    with pipeline.model.fusing():
+        outputs, losses, _ = pipeline.get_train_loss_dict(0)
     assert {value.dtype for value in (outputs["rgb"], *losses.values())} == {torch.float32}
     if backward:
         torch.stack(list(losses.values())).sum().backward()
@@ -111,10 +113,12 @@ def test_losses_are_float32_under_cuda_autocast(demo_scene, preset, backend):
 def relocate(model, sampler):
     """Swap every meta tensor for a fake CUDA one."""
     stores = [store for module in model.modules() for store in (module._parameters, module._buffers)]
-    for store in (*stores, vars(sampler), vars(sampler.cast)):
+    lenses = sampler.cast.lenses._asdict()
+    for store in (*stores, vars(sampler), lenses):
         for name, value in store.items():
             if torch.is_tensor(value) and value.is_meta:
                 store[name] = torch.empty(value.shape, dtype=value.dtype, device="cuda:0")
+    sampler.cast.lenses = sampler.cast.lenses._replace(**lenses)
 
 
 @pytest.mark.parametrize("preset", [nerfw_config, paper_config])
@@ -133,7 +137,9 @@ def test_fitting_and_rendering_mix_no_devices(demo_scene, preset):
 
 def test_the_trainer_scales_and_steps_without_reading_a_value(demo_scene, tmp_path):
     """GradScaler needs real tensors, so it runs on the CPU, where any read would be a wait on a GPU."""
-    trainer = config_for(demo_scene, tmp_path, 10, rays=64, backend="torch", **TINY).setup()
+    config = config_for(demo_scene, tmp_path, 10, rays=64, backend="torch", **TINY)
+    config.optimizers["networks"] = nerfw_config(cuda=True).optimizers["networks"]
+    trainer = config.setup()
     trainer.setup()
     trainer.grad_scaler = torch.amp.GradScaler("cpu")
     trainer.train_iteration(0)

@@ -61,6 +61,16 @@ def test_a_step_never_waits_for_the_gpu(demo_scene, tmp_path, preset):
     assert loss.isfinite()
 
 
+@pytest.mark.parametrize("preset", [nerfw_config, paper_config])
+def test_the_fused_step_and_its_graph_pass_their_checks(demo_scene, tmp_path, preset):
+    trainer = gpu_config(demo_scene, tmp_path, 100, preset).setup()
+    trainer.setup()
+    for step in range(30):
+        trainer.train_iteration(step)
+    assert trainer.pipeline.model.kernels().compiler is not None
+    assert trainer._replays.active, trainer._replays.failure
+
+
 @pytest.mark.parametrize("name", [*BACKENDS, "torch"])
 def test_a_run_learns_within_8_gb_and_renders_the_same_on_a_cpu(demo_scene, tmp_path, name):
     torch.cuda.reset_peak_memory_stats()

@@ -6,11 +6,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from nerfw_ns.fields.losses import depth_loss, distortion_loss, matte_loss, uncertainty_terms
 from nerfw_ns.kernels.course import Course, place, to_grid
 from nerfw_ns.kernels.reference import Proposal, TorchBackend
 from nerfw_ns.models.base import median_depth
 from nerfw_ns.models.compositing import composite_jointly
-from nerfw_ns.models.losses import depth_loss, distortion_loss, matte_loss, uncertainty_terms
 
 LN2 = math.log(2)
 

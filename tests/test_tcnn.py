@@ -115,7 +115,7 @@ def test_a_grid_that_it_rounds_differently_goes_to_the_other_backend(log2_entrie
 @pytest.fixture
 def without_triton(monkeypatch):
     monkeypatch.setitem(sys.modules, "nerfw_ns.kernels.triton_gpu.backend", None)
-    monkeypatch.setattr(select, "verify", lambda backend, device: verify(backend, CPU))
+    monkeypatch.setattr(select, "verify", lambda backend, device, sizes: verify(backend, CPU))
     select.select_backend.cache_clear()
     yield
     select.select_backend.cache_clear()

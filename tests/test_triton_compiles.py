@@ -10,14 +10,16 @@ import torch
 from kernel_cases import random_course
 from workers import worker
 
+from nerfw_ns.kernels._fusion import fusing
+from nerfw_ns.kernels.check import _of_every_kind
 from nerfw_ns.kernels.layout import GridLayout
-from nerfw_ns.kernels.reference import DensityNetwork, Proposal
+from nerfw_ns.kernels.reference import DensityNetwork, Proposal, Touched
 
-pytest.importorskip("triton")
+pytest.importorskip("triton", "3")
 KERNELS = {
     *("encode_forward", "encode_table_gradient", "encode_position_gradient", "composite_forward", "composite_backward"),
     *("integrate_forward", "integrate_backward", "proposal_shares", "cut_intervals"),
-    *("proposal_loss_forward", "proposal_loss_backward"),
+    *("proposal_loss_forward", "proposal_loss_backward", "update_touched", "rowwise"),
 }
 
 
@@ -55,7 +57,10 @@ def compile_all(cache, capability, rays, samples, bins, hidden, features, half, 
             weights, summed = backend.integrate(encoded, cut.lengths, DensityNetwork(*net))
             static, _ = backend.composite(weights, weights if half else None)
             loss = backend.proposal_loss(course, proposal, jitter, cut.edges, weights)
-        (loss + static.sum() + summed.sum()).backward()
+            with fusing(backend.compiler):
+                fused, _ = _of_every_kind(summed[:, :1].expand(-1, 3) * 1, jitter.long(), table=torch.ones(5, 3))
+        (loss + static.sum() + fused.sum()).backward()
+        backend.update_touched(Touched(*torch.ones(4, 64)), *torch.ones(3), 0.1, 0.01, 1e-15, 1e-8)
     return built
 
 
@@ -64,9 +69,10 @@ def compiled(*arguments):
     assert set(built) == KERNELS
     for name, ptx in built.items():
         assert f".target sm_{arguments[1]}" in ptx
-        assert ".f64" not in ptx, f"{name} computes in float64"
+        # The sine in `_of_every_kind` reduces a huge angle in float64.
+        assert ".f64" not in ptx or name == "rowwise", f"{name} computes in float64"
         scatters = name in ("encode_table_gradient", "proposal_loss_backward")
-        assert bool(re.search(r"(atom|red)\.global\S*\.add\S*\.f32", ptx)) == scatters, name
+        assert bool(re.search(r"(atom|red)\.global\S*\.add\S*\.f32", ptx)) == scatters or name == "rowwise", name
     return built
 
 

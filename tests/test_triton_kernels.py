@@ -12,7 +12,7 @@ from nerfw_ns.kernels.course import Course
 from nerfw_ns.kernels.layout import GridLayout
 from nerfw_ns.kernels.reference import DensityNetwork, Proposal
 
-pytest.importorskip("triton")
+pytest.importorskip("triton", "3")
 LAYOUT = GridLayout.build(levels=2, features=4, base_resolution=5, growth=4.1, log2_entries=9)
 
 

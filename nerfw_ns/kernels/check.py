@@ -8,9 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from nerfw_ns.kernels._fusion import fused, fusing
 from nerfw_ns.kernels.course import Course
 from nerfw_ns.kernels.layout import GridLayout
-from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend
+from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend, Touched
 
 TOLERANCE = 2e-3
 HALF_TOLERANCE = 2e-2
@@ -19,7 +20,7 @@ HALF_TOLERANCE = 2e-2
 
 @dataclass(frozen=True)
 class Sizes:
-    """The defaults leave tiles partly empty, and compile to the same tiles as `nerfw` does on a GPU."""
+    """The defaults leave tiles partly empty. Triton also compiles another kernel if a size is a multiple of 16."""
 
     rays: int = 37
     samples: int = 29
@@ -48,19 +49,19 @@ class _Case(NamedTuple):
     autocasts: bool = False
 
 
-def verify(backend: TorchBackend, device: torch.device) -> None:
-    for kernel, error, tolerance in compare(backend, device, Sizes()):
+def verify(backend: TorchBackend, device: torch.device, sizes: Sizes | None = None) -> None:
+    for kernel, error, tolerance in compare(backend, device, sizes or Sizes()):
         if error > tolerance:
             raise WrongKernel(f"its {kernel} differs from the reference by {error:.2g} (allowed: {tolerance:g})")
 
 
 def compare(backend: TorchBackend, device: torch.device, sizes: Sizes) -> list[Difference]:
     """Every kernel on `device` against the reference on the CPU. Uses no global random state, and works in any mode."""
-    differences = []
+    differences, has_half = [], device.type != "cpu" or torch.__version__ >= "2.2"
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
         for case in _cases(sizes):
             expected = _results(case, TorchBackend(), torch.device("cpu"), half=False)
-            for half in (False, True) if case.autocasts else (False,):
+            for half in (False, True) if case.autocasts and has_half else (False,):
                 actual = _results(case, backend, device, half)
                 error = max(relative_error(*pair) for pair in zip(actual, expected, strict=True))
                 name, tolerance = (f"{case.kernel} in float16", HALF_TOLERANCE) if half else (case.kernel, TOLERANCE)
@@ -76,7 +77,7 @@ def relative_error(actual: Tensor, expected: Tensor) -> float:
 
 def _results(case: _Case, backend: TorchBackend, device: torch.device, half: bool) -> list[Tensor]:
     variables = [value.detach().to(device).requires_grad_() for value in case.variables]
-    with torch.autocast(device.type, torch.float16, enabled=half, cache_enabled=False):
+    with torch.autocast(device.type, torch.float16 if half else None, enabled=half, cache_enabled=False):
         outputs = case.run(backend, *variables, *(value.to(device) for value in case.constants))
     results = [value for value in outputs if value is not None]
     if variables:
@@ -101,6 +102,8 @@ def _cases(sizes: Sizes) -> Iterator[_Case]:
     positions = uniform(rays * samples, 3)
     within = (positions[..., None] * torch.tensor(layout.scales) + 0.5).frac()
     positions = positions[((within - 0.5).abs() < 0.49).flatten(1).all(1)]
+    if rays * samples % 16 == 0:
+        positions = positions[: len(positions) // 16 * 16]
     table = normal(layout.num_parameters)
     yield _Case("hash grid", lambda b, *inputs: [b.encode(*inputs, layout)], [positions, table], autocasts=True)
 
@@ -133,4 +136,30 @@ def _cases(sizes: Sizes) -> Iterator[_Case]:
     hidden_bias = (normal(sizes.hidden) * 16).round() / 64 + 1 / 128
     network = [hidden_weight, hidden_bias, normal(sizes.hidden) * sizes.hidden**-0.5, torch.zeros(1)]
     lengths = uniform(rays, samples) * (2 / samples)
+    lengths[1::3, -1] = 1e9  # These rays end on the ground.
     yield _Case("density network", integrate, [encoded, *network], [lengths], autocasts=True)
+
+    def rowwise(backend: TorchBackend, *inputs: Tensor) -> Sequence[Tensor]:
+        with fusing(backend.compiler):
+            return _of_every_kind(inputs[0], inputs[2], table=inputs[1])
+
+    yield _Case("fused arithmetic", rowwise, [normal(rays, 3), normal(5, 3)], [(uniform(rays) * 5).long()])
+
+    def touched(backend: TorchBackend, *inputs: Tensor) -> Sequence[Tensor]:
+        grid = Touched(*(value.clone() for value in inputs[:4]))
+        step, scale, skip = inputs[4]
+        backend.update_touched(grid, step, scale, skip, 0.3, 0.01, 1e-15, 1e-3)
+        return grid.values, grid.squares, grid.last_steps
+
+    state = [normal(4096), 8 * normal(4096) * (uniform(4096) < 0.3), uniform(4096) * 0.1, (uniform(4096) * 40).floor()]
+    yield _Case("update of touched entries", touched, [], [*state, torch.tensor([40.0, 8.0, 0.0])])
+
+
+@fused
+def _of_every_kind(x: Tensor, rows: Tensor, *, table: Tensor) -> tuple[Tensor, ...]:
+    """Reads, gathers, stores, sums and scatters, and every operation on a number."""
+    y = torch.where(
+        (x > 0) & (x <= 1) | (rows[:, None] >> 1 != 1), x.sin() * table[rows], x.cos() / (2 + table[0].abs())
+    )
+    z = (y * y + 1).sqrt().log() - y.sigmoid().exp() + x.floor() + ((4 * x).long() & 3)
+    return z, z.square().mean()

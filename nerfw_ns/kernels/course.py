@@ -13,6 +13,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from nerfw_ns.kernels._fusion import fused
+
 
 class Course(NamedTuple):
     """Rays ready to be sampled. Every tensor is contiguous float32."""
@@ -33,11 +35,7 @@ class Course(NamedTuple):
         near: Float[Tensor, " ray"],
         far: Float[Tensor, " ray"],
     ) -> Course:
-        closest = -dot(origins, directions)
-        reach = 1.5 * (dot(origins, origins) - closest * closest).clamp(min=1).sqrt()
-        start = _to_u(near, closest, reach)
-        span = (_to_u(far, closest, reach) - start).clamp(min=0)
-        return Course(origins.contiguous(), directions.contiguous(), closest, reach, start, span)
+        return Course(origins.contiguous(), directions.contiguous(), *_measure(origins, directions, near, far))
 
     def fraction(self, distances: Float[Tensor, " ray"]) -> Float[Tensor, " ray"]:
         """s at a distance along each ray."""
@@ -78,6 +76,14 @@ def place(course: Course, edges: Float[Tensor, "ray sample+1"], within: Tensor |
     norm = points.abs().amax(-1).clamp(min=1)
     lengths = (course.reach * course.span)[:, None] * widths * (1 + u * u) * (stretch / norm) ** 2
     return Samples(edges, distances, lengths, to_grid(points, extent))
+
+
+@fused
+def _measure(origins: Tensor, directions: Tensor, near: Tensor, far: Tensor) -> tuple[Tensor, ...]:
+    closest = -dot(origins, directions)
+    reach = 1.5 * (dot(origins, origins) - closest * closest).clamp(min=1).sqrt()
+    start = _to_u(near, closest, reach)
+    return closest, reach, start, (_to_u(far, closest, reach) - start).clamp(min=0)
 
 
 def _to_u(distances: Tensor, closest: Tensor, reach: Tensor) -> Tensor:

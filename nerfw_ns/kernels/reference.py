@@ -1,5 +1,7 @@
 """Every kernel in plain torch, for any device. Faster backends subclass this one and are tested against it."""
 
+import math
+from collections.abc import Callable
 from functools import cache
 from itertools import product
 from typing import NamedTuple
@@ -9,6 +11,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from nerfw_ns.kernels._fusion import Kernel, Runner
 from nerfw_ns.kernels.course import Course, Samples, place
 from nerfw_ns.kernels.layout import HASH_PRIMES, GridLayout
 
@@ -42,8 +45,20 @@ class DensityNetwork(NamedTuple):
         return hidden, F.linear(hidden, self.density_weight[None])[..., 0].float() + self.density_bias
 
 
+class Touched(NamedTuple):
+    """A grid that `update_touched` trains. All are contiguous, and of one shape."""
+
+    values: Tensor
+    gradients: Tensor
+    squares: Tensor
+    """Adam's average of the squared gradient, as it was when the entry was last touched."""
+    last_steps: Tensor
+
+
 class TorchBackend:
     name = "torch"
+    compiler: Callable[[Kernel], Runner] | None = None
+    """What makes kernels of `@fused` functions. Here they run as they are written."""
 
     def encode(
         self, positions: Float[Tensor, "point 3"], table: Float[Tensor, " parameter"], layout: GridLayout
@@ -127,6 +142,30 @@ class TorchBackend:
         hidden, log_density = net.evaluate(encoded.reshape(*lengths.shape, -1))
         weights, _ = self.composite(log_density.clamp(max=MAX_LOG_DENSITY).exp() * lengths)
         return weights, torch.bmm(weights[:, None], hidden)[:, 0].float()
+
+    def update_touched(
+        self,
+        grid: Touched,
+        step: Tensor,
+        scale: Tensor,
+        skip: Tensor,
+        rate: float,
+        fading: float,
+        eps: float,
+        decay: float,
+    ) -> None:
+        """Unless `skip`, train the entries whose gradient / `scale` is finite and not zero. `fading` is −log β₂.
+
+        Over each step that an entry missed, Adam would have shrunk it by the share rate · decay / √average.
+        """
+        gradient, gap = grid.gradients / scale, step - grid.last_steps
+        touched = (gradient != 0) & gradient.isfinite() & (skip == 0)
+        missed = (0.5 * fading * gap).clamp(max=20).expm1() * (2 / fading)
+        values = grid.values * torch.exp(-rate * decay * missed / (grid.squares.sqrt() + eps))
+        squares = grid.squares * torch.exp(-fading * gap) - math.expm1(-fading) * gradient * gradient
+        values -= rate * gradient / ((squares / -torch.expm1(-fading * step)).sqrt() + eps)
+        for stored, new in ((grid.values, values), (grid.squares, squares), (grid.last_steps, step)):
+            stored.copy_(torch.where(touched, new, stored))
 
 
 @cache

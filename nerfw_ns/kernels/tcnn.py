@@ -3,6 +3,7 @@
 import sys
 import threading
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,6 +28,7 @@ class TcnnBackend(TorchBackend):
 
     def __init__(self, tinycudann: ModuleType, rest: TorchBackend) -> None:
         self._library, self._rest = tinycudann, rest
+        self.compiler = rest.compiler
         self._encodings: dict[tuple[GridLayout, torch.device], nn.Module | None] = {}
         # An encoding borrows the table for one call at a time, and the viewer renders from its own threads.
         self._lock = threading.Lock()
@@ -54,6 +56,9 @@ class TcnnBackend(TorchBackend):
 
     def integrate(self, encoded: Tensor, lengths: Tensor, net: DensityNetwork) -> tuple[Tensor, Tensor]:
         return self._rest.integrate(encoded, lengths, net)
+
+    def update_touched(self, *arguments: Any) -> None:  # type: ignore[override]
+        self._rest.update_touched(*arguments)
 
     def _find_encoding(self, layout: GridLayout, device: torch.device) -> nn.Module | None:
         """tinycudann works out the levels itself, and may round one the other way. Such a grid goes to `rest`.

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from nerfw_ns.kernels.course import Course, Samples
 from nerfw_ns.kernels.layout import GridLayout
-from nerfw_ns.kernels.numba_cpu import sampling
+from nerfw_ns.kernels.numba_cpu import _rowwise, sampling
 from nerfw_ns.kernels.numba_cpu.hash_grid import Encode
 from nerfw_ns.kernels.numba_cpu.integrate import Integrate
 from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend
@@ -14,6 +14,7 @@ class NumbaBackend(TorchBackend):
     """See `TorchBackend` for each method's meaning and shapes."""
 
     name = "numba"
+    compiler = staticmethod(_rowwise.compile_kernel)
 
     def encode(self, positions: Tensor, table: Tensor, layout: GridLayout) -> Tensor:
         return Encode.apply(positions, table, layout).transpose(0, 1)
@@ -27,6 +28,7 @@ class NumbaBackend(TorchBackend):
         return sampling.ProposalLoss.apply(proposal.log_density, course, proposal, jitter, edges, weights.detach())
 
     def integrate(self, encoded: Tensor, lengths: Tensor, net: DensityNetwork) -> tuple[Tensor, Tensor]:
-        if len(net.hidden_bias) not in (16, 32, 64, 128):
+        # The kernel gives lengths no gradient.
+        if len(net.hidden_bias) not in (16, 32, 64, 128) or lengths.requires_grad:
             return super().integrate(encoded, lengths, net)
         return Integrate.apply(encoded.transpose(0, 1), lengths, *net)

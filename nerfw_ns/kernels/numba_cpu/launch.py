@@ -10,6 +10,7 @@ from torch import Tensor
 
 # The viewer renders from its own threads, and numba's fallback thread pool aborts if it is entered twice.
 _LOCK = threading.RLock()
+_own = threading.local()
 
 
 def threads() -> int:
@@ -21,5 +22,10 @@ def launch(kernel: Callable[..., Any], *arguments: Any) -> Any:
     """Run a kernel. Tensors that it writes to must be contiguous; others are copied if they are not."""
     arrays = [value.detach().contiguous().numpy() if isinstance(value, Tensor) else value for value in arguments]
     with _LOCK:
-        numba.set_num_threads(threads())
+        wanted = torch.get_num_threads()
+        if getattr(_own, "threads", None) != wanted:  # numba keeps a count for each thread that calls it.
+            numba.set_num_threads(threads())
+            _own.threads = wanted
+        if torch.get_num_threads() != wanted:  # They share OpenMP, which numba sets to every core as it starts.
+            torch.set_num_threads(wanted)
         return kernel(*arrays)

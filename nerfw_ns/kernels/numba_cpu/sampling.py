@@ -4,19 +4,37 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy import ndarray
 from torch import Tensor
 
 from nerfw_ns.kernels.course import Course, Samples
-from nerfw_ns.kernels.numba_cpu.launch import launch, threads
-from nerfw_ns.kernels.numba_cpu.simd import exp, f32, index, inlined, kernel, opacity, prange, serial, signed
+from nerfw_ns.kernels.numba_cpu._tasks import Floats, Integers, task
+from nerfw_ns.kernels.numba_cpu.launch import threads
+from nerfw_ns.kernels.numba_cpu.simd import (
+    _floor,
+    _from,
+    _join,
+    _log,
+    _sqrt,
+    _stack,
+    exp,
+    f32,
+    fma,
+    inlined,
+    load,
+    opacity,
+    signed,
+    store,
+)
 from nerfw_ns.kernels.reference import MAX_LOG_DENSITY, PROPOSAL_FLOOR, Proposal
 
-
-@inlined
-def _ray(course: tuple, ray: int) -> tuple:
-    o, d, closest, reach, start, span = course
-    return o[ray, 0], o[ray, 1], o[ray, 2], d[ray, 0], d[ray, 1], d[ray, 2], closest[ray], reach[ray], start[ray], span[ray]  # fmt: skip  # noqa: E501
+_MOST = 1024
+"""Bins, and samples, of a ray."""
+_RUN = 32
+"""Bins are read this many at a time, until the ray has ended."""
+_ROOM, _RUN_ROOM = _MOST + _RUN, 5 * _RUN
+_ENDED = 24.0
+"""Behind this optical depth, a bin's share of the samples is the floor and next to nothing more."""
+_PARTS = 48
 
 
 @inlined
@@ -29,6 +47,12 @@ def _unit(value: float) -> float:
 @inlined
 def _larger(a: float, b: float) -> float:
     return a if a > b else b
+
+
+@inlined
+def _ray(course: Floats, ray: int) -> tuple:
+    row = _from(course, 11 * ray)
+    return row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8], row[9]
 
 
 @inlined
@@ -45,129 +69,154 @@ def _place(ray: tuple, s: float, width: float, extent: float) -> tuple:
     return t, length, _unit(x * scale + f32(0.5)), _unit(y * scale + f32(0.5)), _unit(z * scale + f32(0.5))
 
 
-@serial
-def _read(ray: tuple, grid: ndarray, side: int, extent: float, jitter: float, cells: ndarray, rows: ndarray) -> None:
-    """Fill `cells` with each bin's cell, and the five `rows` with its x, y, z in that cell, its depth and opacity."""
-    bins = len(cells)
-    xs, ys, zs, depths, alphas = rows[0], rows[1], rows[2], rows[3], rows[4]
+@inlined
+def _read(
+    ray: tuple, jitter: float, first: int, bins: int, grid: Floats, side: int, extent: float, cells: Any, rows: Floats
+) -> None:
+    """For a run of bins, fill `cells`, and the five `rows` with x, y, z in the cell, the depth and the opacity."""
     width, top, last = f32(1) / f32(bins), f32(side - 1), f32(side - 2)
-    for k in range(bins):
-        _, length, x, y, z = _place(ray, (f32(np.int32(k)) + jitter) * width, width, extent)
-        cx, cy, cz = -_larger(-np.floor(x * top), -last), -_larger(-np.floor(y * top), -last), np.floor(z * top)
+    for k in range(_RUN):
+        s = _unit((f32(np.int32(first + k)) + jitter) * width)
+        _, length, x, y, z = _place(ray, s, width, extent)
+        cx, cy, cz = -_larger(-_floor(x * top), -last), -_larger(-_floor(y * top), -last), _floor(z * top)
         cz = -_larger(-cz, -last)
         cells[k] = np.int32(cx) + np.int32(side) * np.int32(cy + cz * f32(side))
-        xs[k], ys[k], zs[k], depths[k] = x * top - cx, y * top - cy, z * top - cz, length
-    one, row, slab = index(1), index(side), index(side * side)
-    for k in range(bins):
-        a = index(cells[k])
-        b, c, d = a + row, a + slab, a + slab + row
-        x, y = xs[k], ys[k]
-        va, vb = grid[a] + x * (grid[a + one] - grid[a]), grid[b] + x * (grid[b + one] - grid[b])
-        vc, vd = grid[c] + x * (grid[c + one] - grid[c]), grid[d] + x * (grid[d + one] - grid[d])
-        low, high = va + y * (vb - va), vc + y * (vd - vc)
-        alphas[k] = low + zs[k] * (high - low)
-    for k in range(bins):
-        depths[k] *= exp(-_larger(-alphas[k], f32(-MAX_LOG_DENSITY)))
-        alphas[k] = opacity(depths[k])
+        rows[k], rows[_RUN + k], rows[2 * _RUN + k] = x * top - cx, y * top - cy, z * top - cz
+        rows[3 * _RUN + k] = length
+    faces = _stack(_RUN_ROOM, np.float32)
+    for k in range(_RUN):
+        corner = _from(grid, cells[k])
+        low = _join(load(corner, 0, 2), load(corner, side, 2))
+        high = _join(load(corner, side * side, 2), load(corner, side * side + side, 2))
+        store(faces, 4 * k, fma(rows[2 * _RUN + k], fma(-1, low, high), low))
+    for k in range(_RUN):
+        x, a, b, c, d = rows[k], faces[4 * k], faces[4 * k + 1], faces[4 * k + 2], faces[4 * k + 3]
+        near, far = a + x * (b - a), c + x * (d - c)
+        log_density = near + rows[_RUN + k] * (far - near)
+        depth = rows[3 * _RUN + k] * exp(-_larger(-log_density, f32(-MAX_LOG_DENSITY)))
+        rows[3 * _RUN + k], rows[4 * _RUN + k] = depth, opacity(depth)
 
 
-@serial
-def _sample_rays(
-    first: int, stop: int, course: tuple, grid: ndarray, side: int, bins: int, extent: float, jitter: ndarray,
-    edges: ndarray, distances: ndarray, lengths: ndarray, positions: ndarray,
-) -> None:  # fmt: skip
-    count = lengths.shape[1]
-    cells, rows = np.empty(bins, np.int32), np.empty((5, bins), np.float32)
-    shares = np.empty(bins, np.float32)
-    for number in range(first, stop):
-        ray = _ray(course, number)
-        _read(ray, grid, side, extent, jitter[number], cells, rows)
-        light, total = f32(1), f32(0)
-        for k in range(bins):
-            shares[k] = exp(-rows[3, k])
-        for k in range(bins):
-            passed, shares[k] = shares[k], light * rows[4, k]
-            light = light * passed + f32(1e-16)  # The addend keeps slow denormals away.
-        for k in range(bins):
-            share = np.sqrt(shares[k]) + f32(PROPOSAL_FLOOR / bins)
-            shares[k] = share
-            total += share
-        cuts, k, below = edges[number], 0, f32(0)
-        for j in range(count + 1):
-            quantile = (f32(j) + jitter[number]) * (total / f32(count + 1))
-            while k < bins - 1 and below + shares[index(k)] <= quantile:
-                below += shares[index(k)]
-                k += 1
-            cuts[j] = (f32(k) + _unit((quantile - below) / shares[index(k)])) / f32(bins)
-        ts, ds, points = distances[number], lengths[number], positions[number]
-        for j in range(count):
-            width = cuts[j + 1] - cuts[j]
-            ts[j], ds[j], points[3 * j], points[3 * j + 1], points[3 * j + 2] = _place(
-                ray, cuts[j] + f32(0.5) * width, width, extent
-            )
-
-
-@kernel
+@task
 def _sample(
-    parts: int, o: ndarray, d: ndarray, closest: ndarray, reach: ndarray, start: ndarray, span: ndarray,
-    grid: ndarray, side: int, bins: int, extent: float, jitter: ndarray,
-    edges: ndarray, distances: ndarray, lengths: ndarray, positions: ndarray,
+    part: int, parts: int, course: Floats, rays: int, grid: Floats, side: int, bins: int, extents: Floats, count: int,
+    edges: Floats, distances: Floats, lengths: Floats, positions: Floats,
 ) -> None:  # fmt: skip
-    for part in prange(parts):
-        first, stop = signed(part) * len(o) // parts, signed(part + 1) * len(o) // parts
-        course = (o, d, closest, reach, start, span)
-        _sample_rays(first, stop, course, grid, side, bins, extent, jitter, edges, distances, lengths, positions)
+    cells, rows, before = _stack(_RUN, np.int32), _stack(_RUN_ROOM, np.float32), _stack(_RUN, np.float32)
+    shares, totals, cuts = _stack(_ROOM, np.float32), _stack(_ROOM, np.float32), _stack(_ROOM, np.float32)
+    firsts, holders = _stack(_ROOM, np.int32), _stack(_ROOM, np.int32)
+    ts, ds = _stack(_ROOM, np.float32), _stack(_ROOM, np.float32)
+    xs, ys, zs = _stack(_ROOM, np.float32), _stack(_ROOM, np.float32), _stack(_ROOM, np.float32)
+    extent, floor = extents[0], f32(PROPOSAL_FLOOR / bins)
+    for j in range(_ROOM):
+        cuts[j] = 0
+    for number in range(part * rays // parts, (part + 1) * rays // parts):
+        ray, jitter, passed, total = _ray(course, number), course[11 * number + 10], f32(0), f32(0)
+        for first in range(0, bins, _RUN):
+            if passed > f32(_ENDED):
+                for k in range(_RUN):
+                    shares[first + k] = floor
+                continue
+            _read(ray, jitter, first, bins, grid, side, extent, cells, rows)
+            for k in range(_RUN):
+                before[k] = passed
+                passed += rows[3 * _RUN + k]
+            for k in range(_RUN):
+                shares[first + k] = _sqrt(exp(-before[k]) * rows[4 * _RUN + k]) + floor
+        for k in range(bins):
+            totals[k] = total
+            total += shares[k]
+        # Each bin claims the first quantile at or after its start, and the last to claim one holds it. A search would
+        # take a wrong branch at every quantile.
+        step = total / f32(count + 1)
+        for k in range(bins):
+            firsts[k] = np.int32(-_floor(jitter - _unit(totals[k] / total) * f32(count + 1)))
+        for j in range(count + 2):
+            holders[j] = 0
+        for k in range(bins):
+            holders[firsts[k] if 0 <= firsts[k] <= count else count + 1] = k
+        holder = 0
+        for j in range(count + 1):
+            holder = holders[j] if holders[j] > holder else holder
+            within = _unit(((f32(j) + jitter) * step - totals[holder]) / shares[holder])
+            cuts[j] = edges[number * (count + 1) + j] = (f32(holder) + within) / f32(bins)
+        for first in range(0, count, 8):
+            for j in range(first, first + 8):
+                width = cuts[j + 1] - cuts[j]
+                ts[j], ds[j], xs[j], ys[j], zs[j] = _place(ray, cuts[j] + f32(0.5) * width, width, extent)
+        for j in range(count):
+            at = number * count + j
+            distances[at], lengths[at] = ts[j], ds[j]
+            positions[3 * at], positions[3 * at + 1], positions[3 * at + 2] = xs[j], ys[j], zs[j]
 
 
 def sample(course: Course, proposal: Proposal, jitter: Tensor, count: int) -> Samples:
     rays = len(jitter)
-    edges, distances, lengths, positions = (
-        jitter.new_empty(rays, columns) for columns in (count + 1, count, count, count * 3)
-    )
-    launch(_sample, threads(), *course, *_grid(proposal), jitter, edges, distances, lengths, positions)
-    return Samples(edges, distances, lengths, positions.view(rays, count, 3))
+    shapes = ((rays, count + 1), (rays, count), (rays, count), (rays, count, 3))
+    samples = Samples(*(torch.empty(shape, dtype=torch.float32) for shape in shapes))
+    _sample(_PARTS, *_arguments(course, proposal, jitter, count), *samples)
+    return samples
 
 
-def _grid(proposal: Proposal) -> tuple[Tensor, int, int, np.float32]:
-    return proposal.log_density.flatten(), len(proposal.log_density), proposal.bins, np.float32(proposal.extent)
+def _arguments(course: Course, proposal: Proposal, jitter: Tensor, count: int) -> tuple[Tensor | int, ...]:
+    grid, side = proposal.log_density, len(proposal.log_density)
+    if grid.shape != (side, side, side) or side < 2 or max(proposal.bins, count) > _MOST:
+        raise ValueError(f"cannot cut {count} samples from {proposal.bins} bins of a grid {grid.shape}")
+    packed = torch.column_stack([*course, jitter])
+    return packed, len(jitter), grid, side, proposal.bins, torch.tensor([proposal.extent]), count
 
 
-@serial
+@task
 def _proposal_loss(
-    o: ndarray, d: ndarray, closest: ndarray, reach: ndarray, start: ndarray, span: ndarray,
-    grid: ndarray, side: int, bins: int, extent: float, jitter: ndarray, edges: ndarray, weights: ndarray, out: ndarray,
-) -> float:  # fmt: skip
-    rays, count = weights.shape
-    cells, rows, ending = np.empty(bins, np.int32), np.empty((5, bins), np.float32), np.empty(bins, np.float32)
-    one, row, slab = index(1), index(side), index(side * side)
-    loss = 0.0
-    for ray in range(rays):
-        _read(_ray((o, d, closest, reach, start, span), ray), grid, side, extent, jitter[ray], cells, rows)
-        ending[:] = 0
+    part: int, parts: int, course: Floats, rays: int, grid: Floats, side: int, bins: int, extents: Floats, count: int,
+    edges: Floats, weights: Floats, losses: Floats, found: Integers, homes: Integers, slopes: Floats,
+) -> None:  # fmt: skip
+    """Lists the bins that have a gradient: in `homes` the cell, and in `slopes` the slope and x, y, z in that cell."""
+    cells, rows, ending = _stack(_RUN, np.int32), _stack(_RUN_ROOM, np.float32), _stack(_ROOM, np.float32)
+    passing, costs = _stack(_RUN, np.float32), _stack(_RUN, np.float32)
+    at = found[2 * part] = part * rays // parts * bins
+    for number in range(part * rays // parts, (part + 1) * rays // parts):
+        ray, jitter, light, loss, last = _ray(course, number), course[11 * number + 10], f32(1), f32(0), 0
+        for k in range(bins + _RUN):
+            ending[k] = 0
         for j in range(count):
-            middle = _unit((edges[ray, j] + edges[ray, j + 1]) * f32(0.5))
-            ending[min(int(middle * f32(bins)), bins - 1)] += weights[ray, j]
-        passing = f32(1)
-        for k in range(bins):
-            depth, alpha = rows[3, k], rows[4, k]
-            passing = _larger(passing - ending[k], f32(0))
-            loss += passing * depth
-            slope = passing
-            if ending[k] > f32(1e-7):
-                loss -= ending[k] * np.log(alpha + f32(1e-9))
-                slope -= ending[k] * (f32(1) - alpha) / (alpha + f32(1e-9))
-            slope *= depth
-            if abs(slope) > f32(1e-5):
-                x, y, z = rows[0, k], rows[1, k], rows[2, k]
-                high = slope * z / f32(rays)
-                low = slope / f32(rays) - high
-                a = index(cells[k])
-                corners = (a, a + row, a + slab, a + slab + row)
-                values = (low - low * y, low * y, high - high * y, high * y)
-                for corner in range(4):
-                    out[corners[corner]] += values[corner] - values[corner] * x
-                    out[corners[corner] + one] += values[corner] * x
-    return loss / rays
+            middle = _unit((edges[number * (count + 1) + j] + edges[number * (count + 1) + j + 1]) * f32(0.5))
+            holder = signed(-_larger(-middle * f32(bins), f32(1 - bins)))
+            ending[holder] += weights[number * count + j]
+            last = holder if holder > last and weights[number * count + j] > f32(1e-7) else last
+        for first in range(0, bins, _RUN):
+            if first > last and light < f32(1e-6):
+                break
+            _read(ray, jitter, first, bins, grid, side, extents[0], cells, rows)
+            for k in range(_RUN):
+                light = passing[k] = _larger(light - ending[first + k], f32(0))
+            for k in range(_RUN):
+                depth, stopped = rows[3 * _RUN + k], rows[4 * _RUN + k] + f32(1e-9)
+                costs[k] = passing[k] * depth - ending[first + k] * _log(stopped)
+                passing[k] = (passing[k] - ending[first + k] * (f32(1) - rows[4 * _RUN + k]) / stopped) * depth
+            for k in range(_RUN if first + _RUN < bins else bins - first):
+                loss += costs[k]
+                homes[at], slopes[4 * at] = cells[k], passing[k] / f32(rays)
+                slopes[4 * at + 1], slopes[4 * at + 2], slopes[4 * at + 3] = rows[k], rows[_RUN + k], rows[2 * _RUN + k]
+                at += abs(passing[k]) > f32(1e-5)
+        losses[number] = loss
+    found[2 * part + 1] = at
+
+
+@task
+def _scatter(part: int, parts: int, found: Integers, homes: Integers, slopes: Floats, side: int, out: Floats) -> None:
+    """Each thread owns a stretch of the grid, so there are no atomics and sums repeat exactly."""
+    low, high = part * side**3 // parts, (part + 1) * side**3 // parts
+    for source in range(_PARTS):
+        for at in range(found[2 * source], found[2 * source + 1]):
+            if homes[at] >= high or homes[at] + side * side + side + 1 < low:
+                continue
+            slope, x, y, z = slopes[4 * at], slopes[4 * at + 1], slopes[4 * at + 2], slopes[4 * at + 3]
+            for corner in range(8):
+                cell = homes[at] + (corner & 1) + side * (corner >> 1 & 1) + side * side * (corner >> 2)
+                share = (x if corner & 1 else f32(1) - x) * (y if corner & 2 else f32(1) - y)
+                if low <= cell < high:
+                    out[cell] += slope * share * (z if corner & 4 else f32(1) - z)
 
 
 class ProposalLoss(torch.autograd.Function):
@@ -177,10 +226,15 @@ class ProposalLoss(torch.autograd.Function):
     def forward(
         ctx: Any, grid: Tensor, course: Course, proposal: Proposal, jitter: Tensor, edges: Tensor, weights: Tensor
     ) -> Tensor:
-        gradient = grid.new_zeros(grid.shape)
-        loss = launch(_proposal_loss, *course, *_grid(proposal), jitter, edges, weights, gradient.view(-1))
+        rays, count = weights.shape
+        found, homes = (torch.empty(size, dtype=torch.int64) for size in (2 * _PARTS, rays * proposal.bins))
+        losses, slopes = (torch.empty(size, dtype=torch.float32) for size in (rays, 4 * len(homes)))
+        arguments = _arguments(course, proposal, jitter, count)
+        _proposal_loss(_PARTS, *arguments, edges, weights, losses, found, homes, slopes)
+        gradient = losses.new_zeros(grid.shape)
+        _scatter(threads(), found, homes, slopes, len(grid), gradient)
         ctx.save_for_backward(gradient)
-        return grid.new_tensor(loss)
+        return losses.mean()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -1,11 +1,12 @@
 """Explicit float32 vectors for numba, whose own vectoriser cannot keep a row of a matrix in registers.
 
 A vector has any power-of-two number of lanes, fixed at compile time. LLVM splits it into whatever registers the
-processor has. Indices count scalars from the start of a C-contiguous array, and nothing checks their bounds.
+processor has. Indices count scalars from a pointer or the start of a C-contiguous array, and nothing checks them.
 
 numba's disk cache watches only a kernel's own file: after editing this one, delete `__pycache__`.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -16,10 +17,29 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+
+def _can_cache() -> bool:
+    """numba refuses to compile at all if it is asked to cache and finds no folder that it may write."""
+    try:
+        numba.njit(cache=True)(_can_cache)
+    except RuntimeError:
+        print(
+            "nerfw: no folder for compiled kernels can be written, so every start compiles them again. "
+            "Set NUMBA_CACHE_DIR to a writable folder to save that time.",
+            file=sys.stderr,
+        )
+        return False
+    return True
+
+
+_CACHE = _can_cache()
 _MATH: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
-kernel: Callable[..., Any] = numba.njit(cache=True, parallel=True, nogil=True, **_MATH)
-serial: Callable[..., Any] = numba.njit(cache=True, nogil=True, **_MATH)
-inlined: Callable[..., Any] = numba.njit(forceinline=True, **_MATH)
+_INNER: dict[str, Any] = _MATH | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+kernel: Callable[..., Any] = numba.njit(cache=_CACHE, parallel=True, nogil=True, **_MATH)
+serial: Callable[..., Any] = numba.njit(cache=_CACHE, nogil=True, **_MATH)
+inlined: Callable[..., Any] = numba.njit(forceinline=True, **_INNER)
+_called: Callable[..., Any] = numba.njit(**_INNER)
+"""For a long function that only kernels call."""
 pasted: Callable[..., Any] = numba.njit(inline="always", **_MATH)
 """Inlined before typing, so that lane counts passed to it stay compile-time constants."""
 prange: Callable[..., range] = numba.prange
@@ -50,7 +70,9 @@ def _primitive(typer: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _pointer(context: Any, builder: Any, signature: Any, args: Any, lanes: int) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    data = args[0]
+    if isinstance(signature.args[0], types.Array):
+        data = context.make_array(signature.args[0])(context, builder, data).data
     offset = context.cast(builder, args[1], signature.args[1], types.intp)
     return builder.bitcast(builder.gep(data, [offset]), ir.VectorType(_FLOAT, lanes).as_pointer())
 
@@ -65,6 +87,63 @@ def _broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: int) ->
     empty = ir.Constant(ir.VectorType(_FLOAT, lanes), None)
     first = builder.insert_element(empty, context.cast(builder, value, kind, types.float32), _INT(0))
     return _shuffle(builder, first, [0] * lanes)
+
+
+@_primitive
+def _stack(typing: Any, size: Any, dtype: Any) -> Any:
+    """Room for a constant number of values, not cleared. LLVM knows that nothing else points into it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        with builder.goto_entry_block():
+            room = builder.alloca(context.get_data_type(dtype.instance_type), size.literal_value)
+        room.align = 64
+        return room
+
+    return types.CPointer(dtype.instance_type)(size, dtype), emit
+
+
+@_primitive
+def _at_address(typing: Any, address: Any, dtype: Any) -> Any:
+    kind = types.CPointer(dtype.instance_type)
+    return kind(types.int64, dtype), lambda context, builder, _, args: builder.inttoptr(
+        args[0], context.get_value_type(kind)
+    )
+
+
+@_primitive
+def _from(typing: Any, pointer: Any, at: Any) -> Any:
+    """A pointer to the value `at` places further on."""
+    return pointer(pointer, types.int64), lambda context, builder, _, args: builder.gep(args[0], [args[1]])
+
+
+@_primitive
+def _as_integers(typing: Any, pointer: Any) -> Any:
+    kind = types.CPointer(types.int64)
+    return kind(pointer), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(kind))
+
+
+@_primitive
+def _choose(typing: Any, condition: Any, first: Any, second: Any) -> Any:
+    """`first if condition else second`, with no branch."""
+    return first(types.boolean, first, first), lambda context, builder, _, args: builder.select(*args)
+
+
+@_primitive
+def _bits(typing: Any, value: Any) -> Any:
+    return types.int32(types.float32), lambda context, builder, _, args: builder.bitcast(args[0], _INT)
+
+
+@_primitive
+def _from_bits(typing: Any, value: Any) -> Any:
+    return types.float32(types.int32), lambda context, builder, _, args: builder.bitcast(args[0], _FLOAT)
+
+
+@_primitive
+def _join(typing: Any, low: Any, high: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.shuffle_vector(*args, ir.Constant(ir.VectorType(_INT, 2 * low.lanes), [*range(2 * low.lanes)]))
+
+    return Vector(2 * low.lanes)(low, high), emit
 
 
 @_primitive
@@ -160,6 +239,18 @@ def any_nonzero(typing: Any, vector: Any) -> Any:
     return types.boolean(vector), emit
 
 
+def _from_llvm(name: str) -> Callable[..., Any]:
+    """numpy's function of the same name would take numba a tenth of a second to compile at each use."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.call(builder.module.declare_intrinsic(f"llvm.{name}", [_FLOAT]), args)
+
+    return _primitive(lambda typing, x: (types.float32(types.float32), emit))
+
+
+_floor, _sqrt, _sin, _cos = map(_from_llvm, ("floor", "sqrt", "sin", "cos"))
+
+
 @_primitive
 def _power_of_two(typing: Any, exponent: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -173,10 +264,22 @@ def _power_of_two(typing: Any, exponent: Any) -> Any:
 def exp(x: float) -> float:
     """eˣ for x below 88, to about 3e-7. Unlike a call to the C library, it lets a loop be vectorised."""
     x = f32(-60) if x < f32(-60) else x
-    twos = np.floor(x * f32(1.44269504) + f32(0.5))
+    twos = _floor(x * f32(1.44269504) + f32(0.5))
     r = x - twos * f32(0.69314718)
     tail = f32(1 / 6) + r * (f32(1 / 24) + r * (f32(1 / 120) + r * f32(1 / 720)))
     return (f32(1) + r * (f32(1) + r * (f32(0.5) + r * tail))) * _power_of_two(twos)
+
+
+@inlined
+def _log(x: float) -> float:
+    """The natural logarithm of a normal number, to about 2e-7. As `exp`, it can be vectorised."""
+    twos = np.int32(_bits(x) - 0x3F3504F3) >> 23
+    scaled = _from_bits(np.int32(_bits(x) - (twos << 23)))  # From √½ to √2.
+    r = (scaled - f32(1)) / (scaled + f32(1))
+    series = f32(2) + r * r * (f32(2 / 3) + r * r * (f32(2 / 5) + r * r * f32(2 / 7)))
+    result = f32(np.int32(twos)) * f32(0.69314718) + r * series
+    result = result if x > f32(0) else (f32(-np.inf) if x == f32(0) else f32(np.nan))
+    return x if x == f32(np.inf) else result
 
 
 @inlined

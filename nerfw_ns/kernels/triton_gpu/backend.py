@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor
 
+from nerfw_ns.kernels._precision import autocast_dtype
 from nerfw_ns.kernels.course import Course, Samples
 from nerfw_ns.kernels.layout import GridLayout
-from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend
-from nerfw_ns.kernels.triton_gpu import sampling
+from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend, Touched
+from nerfw_ns.kernels.triton_gpu import _rowwise, _touched, sampling
 from nerfw_ns.kernels.triton_gpu.composite import Composite
 from nerfw_ns.kernels.triton_gpu.course import pack_course
 from nerfw_ns.kernels.triton_gpu.hash_grid import Encode
@@ -22,10 +23,10 @@ class TritonBackend(TorchBackend):
     """
 
     name = "triton"
+    compiler = staticmethod(_rowwise.compile_kernel)
 
     def encode(self, positions: Tensor, table: Tensor, layout: GridLayout) -> Tensor:
-        half = table.device.type in ("cpu", "cuda") and _autocasts_to_half(table.device.type)
-        dtype = torch.float16 if half else torch.float32
+        dtype = torch.float16 if autocast_dtype(table.device) == torch.float16 else torch.float32
         return Encode.apply(dense(positions), dense(table), layout, dtype).permute(2, 0, 1)
 
     def composite(self, static: Tensor, transient: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
@@ -50,6 +51,5 @@ class TritonBackend(TorchBackend):
         products = (encoded.flatten(1) @ net.hidden_weight).contiguous().view(*lengths.shape, units)
         return Integrate.apply(products, *map(dense, (lengths, net.hidden_bias, net.density_weight, net.density_bias)))
 
-
-def _autocasts_to_half(device_type: str) -> bool:
-    return torch.is_autocast_enabled(device_type) and torch.get_autocast_dtype(device_type) == torch.float16
+    def update_touched(self, grid: Touched, step: Tensor, scale: Tensor, skip: Tensor, *settings: float) -> None:  # type: ignore[override]
+        _touched.update(grid, step, scale, skip, *settings)

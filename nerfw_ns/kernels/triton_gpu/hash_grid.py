@@ -31,6 +31,21 @@ def _locate(coordinates: tl.tensor, live: tl.tensor, scale: tl.tensor) -> tuple[
 
 
 @triton.jit
+def _cell(position: tl.tensor, live: tl.tensor, scale: tl.tensor) -> tuple[tl.tensor, ...]:
+    x, fx = _locate(position, live, scale)
+    y, fy = _locate(position + 1, live, scale)
+    z, fz = _locate(position + 2, live, scale)
+    return x, y, z, fx, fy, fz
+
+
+@triton.jit
+def _tile(scales: tl.tensor, points: int, FEATURES: tl.constexpr, POINTS: tl.constexpr) -> tuple[tl.tensor, ...]:
+    """This program's points, level and features; which of the points exist; and the level's scale."""
+    point, level = tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS)[:, None], tl.program_id(1).to(tl.int64)
+    return point, level, tl.arange(0, FEATURES)[None, :], point < points, tl.load(scales + level)
+
+
+@triton.jit
 def _level(levels: tl.tensor, level: tl.tensor) -> tuple[tl.tensor, ...]:
     """A row of `_describe`."""
     row = levels + 4 * level
@@ -55,13 +70,9 @@ def encode_forward(
     FEATURES: tl.constexpr,
     POINTS: tl.constexpr,
 ) -> None:
-    point = tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS)[:, None]
-    level, feature, live = tl.program_id(1).to(tl.int64), tl.arange(0, FEATURES)[None, :], point < points
-    scale = tl.load(scales + level)
+    point, level, feature, live, scale = _tile(scales, points, FEATURES, POINTS)
     first, size, side, hashed = _level(levels, level)
-    x, fx = _locate(positions + 3 * point, live, scale)
-    y, fy = _locate(positions + 3 * point + 1, live, scale)
-    z, fz = _locate(positions + 3 * point + 2, live, scale)
+    x, y, z, fx, fy, fz = _cell(positions + 3 * point, live, scale)
     total = tl.full((POINTS, FEATURES), 0.0, tl.float32)
     for k in tl.static_range(2):
         for j in tl.static_range(2):
@@ -86,13 +97,9 @@ def encode_table_gradient(
     FEATURES: tl.constexpr,
     POINTS: tl.constexpr,
 ) -> None:
-    point = tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS)[:, None]
-    level, feature, live = tl.program_id(1).to(tl.int64), tl.arange(0, FEATURES)[None, :], point < points
-    scale = tl.load(scales + level)
+    point, level, feature, live, scale = _tile(scales, points, FEATURES, POINTS)
     first, size, side, hashed = _level(levels, level)
-    x, fx = _locate(positions + 3 * point, live, scale)
-    y, fy = _locate(positions + 3 * point + 1, live, scale)
-    z, fz = _locate(positions + 3 * point + 2, live, scale)
+    x, y, z, fx, fy, fz = _cell(positions + 3 * point, live, scale)
     at = level * level_stride + feature.to(tl.int64) * feature_stride + point * point_stride
     gradient = tl.load(d_encoded + at, live, 0.0).to(tl.float32)
     # Samples behind a surface have no gradient, and atomics are what this kernel pays for.
@@ -121,13 +128,9 @@ def encode_position_gradient(
     POINTS: tl.constexpr,
 ) -> None:
     """Writes [level, point, 3], which the caller sums: with no atomics, normals are the same every time."""
-    point = tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS)[:, None]
-    level, feature, live = tl.program_id(1).to(tl.int64), tl.arange(0, FEATURES)[None, :], point < points
-    scale = tl.load(scales + level)
+    point, level, feature, live, scale = _tile(scales, points, FEATURES, POINTS)
     first, size, side, hashed = _level(levels, level)
-    x, fx = _locate(positions + 3 * point, live, scale)
-    y, fy = _locate(positions + 3 * point + 1, live, scale)
-    z, fz = _locate(positions + 3 * point + 2, live, scale)
+    x, y, z, fx, fy, fz = _cell(positions + 3 * point, live, scale)
     at = level * level_stride + feature.to(tl.int64) * feature_stride + point * point_stride
     gradient = tl.load(d_encoded + at, live, 0.0).to(tl.float32)
     dx = tl.full((POINTS, FEATURES), 0.0, tl.float32)

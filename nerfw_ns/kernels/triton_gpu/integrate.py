@@ -14,10 +14,22 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from nerfw_ns.kernels.triton_gpu.launch import dense, launch, padded, programs, rows_per_program
-from nerfw_ns.kernels.triton_gpu.optics import MAX_LOG_DENSITY, density, opacity, sum_behind, transmittance
+from nerfw_ns.kernels.triton_gpu.optics import MAX_LOG_DENSITY, OPAQUE, density, opacity, sum_behind, transmittance
 
 MAX_TILE = 16384
 """The most samples × hidden units of one ray that fit a program's registers."""
+
+
+@triton.jit
+def _tile(
+    rays: int, samples: int, units: int, RAYS: tl.constexpr, SAMPLES: tl.constexpr, UNITS: tl.constexpr
+) -> tuple[tl.tensor, ...]:
+    """This program's rays, units and points; which points and units exist; its cells, and which of those exist."""
+    ray = tl.program_id(0).to(tl.int64) * RAYS + tl.arange(0, RAYS)[:, None]
+    sample, unit = tl.arange(0, SAMPLES)[None, :], tl.arange(0, UNITS)[None, :]
+    point, live, real = ray * samples + sample, (ray < rays) & (sample < samples), unit < units
+    cell, filled = point[:, :, None] * units + unit[:, None, :], live[:, :, None] & real[:, None, :]
+    return ray, unit, point, live, real, cell, filled
 
 
 @triton.jit
@@ -46,14 +58,9 @@ def integrate_forward(
     SAMPLES: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
-    ray = tl.program_id(0).to(tl.int64) * RAYS + tl.arange(0, RAYS)[:, None]
-    sample, unit = tl.arange(0, SAMPLES)[None, :], tl.arange(0, UNITS)[None, :]
-    point, live, real = ray * samples + sample, (ray < rays) & (sample < samples), unit < units
-    cell, filled = point[:, :, None] * units + unit[:, None, :], live[:, :, None] & real[:, None, :]
-    slope = tl.load(density_weight + unit, real, 0.0)
-    hidden, log_density = _evaluate(
-        products + cell, filled, tl.load(hidden_bias + unit, real, 0.0), slope, density_bias
-    )
+    ray, unit, point, live, real, cell, filled = _tile(rays, samples, units, RAYS, SAMPLES, UNITS)
+    slope, bias = tl.load(density_weight + unit, real, 0.0), tl.load(hidden_bias + unit, real, 0.0)
+    hidden, log_density = _evaluate(products + cell, filled, bias, slope, density_bias)
     depth = density(log_density) * tl.load(lengths + point, live, 0.0)
     weight = transmittance(depth) * opacity(depth)
     tl.store(weights + point, weight, live)
@@ -80,15 +87,13 @@ def integrate_backward(
     SAMPLES: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
-    """The network's gradients get a row per ray: atomics from every ray to so few addresses would queue."""
-    ray = tl.program_id(0).to(tl.int64) * RAYS + tl.arange(0, RAYS)[:, None]
-    sample, unit = tl.arange(0, SAMPLES)[None, :], tl.arange(0, UNITS)[None, :]
-    point, live, real = ray * samples + sample, (ray < rays) & (sample < samples), unit < units
-    cell, filled = point[:, :, None] * units + unit[:, None, :], live[:, :, None] & real[:, None, :]
-    slope = tl.load(density_weight + unit, real, 0.0)
-    hidden, log_density = _evaluate(
-        products + cell, filled, tl.load(hidden_bias + unit, real, 0.0), slope, density_bias
-    )
+    """The network's gradients get a row per ray: atomics from every ray to so few addresses would queue.
+
+    All three go side by side into one tensor, which is then summed in one launch.
+    """
+    ray, unit, point, live, real, cell, filled = _tile(rays, samples, units, RAYS, SAMPLES, UNITS)
+    slope, bias = tl.load(density_weight + unit, real, 0.0), tl.load(hidden_bias + unit, real, 0.0)
+    hidden, log_density = _evaluate(products + cell, filled, bias, slope, density_bias)
     depth = density(log_density) * tl.load(lengths + point, live, 0.0)
     light = transmittance(depth)
     weight = light * opacity(depth)
@@ -97,12 +102,14 @@ def integrate_backward(
     d_feature = tl.load(d_features + row, in_row, 0.0)[:, None, :]
     d_weight = tl.load(d_weights + point, live, 0.0) + tl.sum(hidden * d_feature, 2)
     d_depth = d_weight * light * tl.exp(-depth) - sum_behind(d_weight * weight)
-    d_log = tl.where(log_density > MAX_LOG_DENSITY, 0.0, d_depth * depth)
+    # No light passes an opaque sample, so its gradient is zero. On the ground, rounding would be multiplied by 1e9.
+    d_log = tl.where((log_density > MAX_LOG_DENSITY) | (depth > OPAQUE), 0.0, d_depth * depth)
     d_product = tl.where(hidden <= 0, 0.0, weight[:, :, None] * d_feature + d_log[:, :, None] * slope[:, None, :])
     tl.store(d_products + cell, d_product.to(d_products.dtype.element_ty), filled)
-    tl.store(d_hidden_bias + row, tl.sum(d_product, 1), in_row)
-    tl.store(d_density_weight + row, tl.sum(d_log[:, :, None] * hidden, 1), in_row)
-    tl.store(d_density_bias + ray, tl.sum(d_log, 1)[:, None], ray < rays)
+    start = ray * (2 * units + 1)
+    tl.store(d_hidden_bias + start + unit, tl.sum(d_product, 1), in_row)
+    tl.store(d_density_weight + start + units + unit, tl.sum(d_log[:, :, None] * hidden, 1), in_row)
+    tl.store(d_density_bias + start + 2 * units, tl.sum(d_log, 1)[:, None], ray < rays)
 
 
 class Integrate(torch.autograd.Function):
@@ -129,9 +136,9 @@ class Integrate(torch.autograd.Function):
         inputs = ctx.saved_tensors
         d_products = torch.empty_like(inputs[0])
         rays, _, units = d_products.shape
-        by_ray = [d_weights.new_empty((rays, size)) for size in (units, units, 1)]
-        _launch(integrate_backward, *inputs, dense(d_weights), dense(d_features), d_products, *by_ray)
-        return d_products, None, *(rows.sum(0) for rows in by_ray)
+        by_ray = d_weights.new_empty((rays, 2 * units + 1))
+        _launch(integrate_backward, *inputs, dense(d_weights), dense(d_features), d_products, by_ray, by_ray, by_ray)
+        return d_products, None, *by_ray.sum(0).split([units, units, 1])
 
 
 def _launch(kernel: Any, products: Tensor, *arguments: Tensor) -> None:
