@@ -54,7 +54,7 @@ def test_sparse_rays_and_the_ground_plane_end_on_true_surfaces(demo_scene, tmp_p
     manager = manager_for(demo_scene, tmp_path)
     rays, batch = manager.next_train(0)
     count = len(batch["distance"])
-    assert count == 125
+    assert count == 62
     ends = rays.origins[:count] + rays.directions[:count] * batch["distance"][:, None]
     assert np.median(surface_distance(to_input_space(manager.scene, ends).numpy())) < 0.01 * LANDMARK_SIZE
     cameras, ground = manager.scene.cameras.camera_to_worlds[:, :, 3], manager.scene.ground

@@ -111,7 +111,7 @@ def test_only_a_test_photos_left_half_reaches_its_render(demo_scene, tmp_path, d
         columns = {"nothing": slice(0), "right": slice(half, None), "left": slice(half)}[changed]
         pixels[:, columns] = 255 - pixels[:, columns]
         Image.fromarray(pixels).save(scene / "dense/images/test_000.png")
-        config = config_for(scene, tmp_path / "runs", steps=20, rays=256, **TINY)
+        config = config_for(scene, tmp_path / f"runs-{changed}", steps=20, rays=256, **TINY)
         config.pipeline.datamanager.dataparser.downscale_factor, config.steps_per_eval_image = downscale, 10
         run = open_run(train(config))
         renders[changed] = [run.render_photo(run.scene.names.index(f"{s}_000.png"))["rgb"] for s in ("test", "train")]

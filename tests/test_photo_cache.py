@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,17 +14,17 @@ from conftest import REPOSITORY
 from PIL import Image
 from tiny_scenes import gradient
 
+from nerfw_ns.capture.photos import load_photo
+from nerfw_ns.capture.records import Photo
 from nerfw_ns.data import cache
 from nerfw_ns.data.cache import open_photo_cache
-from nerfw_ns.dataparsers.photos import load_photo
-from nerfw_ns.dataparsers.records import Photo
 from nerfw_ns.errors import InputError
 
 CHILD = """
 import os, resource, signal, sys, time
 from pathlib import Path
 from nerfw_ns.data import cache
-from nerfw_ns.dataparsers.records import Photo
+from nerfw_ns.capture.records import Photo
 from nerfw_ns.errors import exit_on_input_error
 
 def load(photo, load=cache.load_photo):
@@ -107,6 +108,26 @@ def test_a_damaged_entry_is_rebuilt(photos, pattern):
     open_photo_cache(photos)
     os.truncate(next(cache.cache_folder().glob(pattern)), 5)
     assert_holds(open_photo_cache(photos), photos)
+
+
+def test_a_zeroed_stretch_is_rebuilt(photos):
+    open_photo_cache(photos)
+    with next(cache.cache_folder().glob("*.rgba")).open("r+b") as file:
+        file.seek(1000)
+        file.write(bytes(64))
+    assert_holds(open_photo_cache(photos), photos)
+
+
+def test_the_cache_drops_the_entries_that_were_used_longest_ago(photos, monkeypatch):
+    monkeypatch.setenv("NERFW_CACHE_GB", "2.6e-6")  # Room for three photos of about 850 bytes.
+    files = [Path(open_photo_cache([photo]).pixels.filename) for photo in photos[:3]]
+    for age, file in enumerate(files):
+        os.utime(file, (age, age))
+    (stranger := cache.cache_folder() / "holiday.rgba").write_bytes(bytes(9000))
+    open_photo_cache(photos[:1])
+    monkeypatch.setenv("NERFW_CACHE_GB", "2.7e-6")
+    open_photo_cache(photos[3:])
+    assert [file.exists() for file in (*files, stranger)] == [True, False, True, True]
 
 
 def test_a_killed_build_is_not_trusted(photos, tmp_path):

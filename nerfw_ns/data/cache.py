@@ -2,12 +2,14 @@
 
 An entry is named `<recipe>-<state>`: the first hash says which photos at what size, the second what their files were
 like. Its `.rgba` file counts only once the `.json` beside it exists. One lock to a recipe covers building and opening.
+The `.json` holds a checksum of the pixels, and the `.rgba`'s modification time says when the entry was last used.
 """
 
 import hashlib
 import json
 import os
 import shutil
+import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -21,15 +23,18 @@ from jaxtyping import Int64, UInt8
 from rich.console import Console
 from rich.progress import track
 
-from nerfw_ns.dataparsers.photos import load_photo
-from nerfw_ns.dataparsers.records import Photo
+from nerfw_ns.capture.photos import load_photo
+from nerfw_ns.capture.records import Photo
 from nerfw_ns.errors import InputError
+from nerfw_ns.files import discard
 
 BYTES_PER_PIXEL = 4
 
 _FORMAT_VERSION = 1
 """Raise it whenever `load_photo` gives other pixels for the same file."""
 _MAX_THREADS = 8
+_DEFAULT_GIGABYTES = 10
+_ENTRIES = "[0-9a-f]" * 20 + "-" + "[0-9a-f]" * 20 + ".rgba"
 
 
 @dataclass(frozen=True)
@@ -68,10 +73,12 @@ def open_photo_cache(photos: Sequence[Photo]) -> PhotoCache:
             path = folder / f"{recipe}-{state}.rgba"
             unreadable = _read_marker(path, total)
             if unreadable is None:
-                for outdated in folder.glob(f"{recipe}-*"):
-                    with suppress(OSError):  # Windows keeps a file that another run has mapped.
-                        outdated.unlink()
+                for outdated in folder.glob(f"{recipe}-*.rgba"):
+                    _drop(outdated)
+                _make_room(folder, total * BYTES_PER_PIXEL)
                 unreadable = _build(path, photos, offsets)
+            with suppress(OSError):  # The entry may be another user's.
+                os.utime(path)
             return PhotoCache(photos, _map(path, total), offsets, unreadable)
     except OSError as error:
         raise _cannot_write(folder, error.strerror or str(error)) from error
@@ -124,9 +131,39 @@ def _read_marker(path: Path, total: int) -> dict[int, str] | None:
     try:
         marker = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
         unreadable = {int(index): str(message) for index, message in marker["unreadable"].items()}
-        return unreadable if path.stat().st_size == total * BYTES_PER_PIXEL else None
+        whole = path.stat().st_size == total * BYTES_PER_PIXEL and _checksum(path) == marker["crc32"]
+        return unreadable if whole else None
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
+
+
+def _checksum(path: Path) -> int:
+    return zlib.crc32(np.memmap(path, np.uint8, "r").data)
+
+
+def _drop(entry: Path) -> None:
+    """A run that has the entry mapped keeps its pixels. Windows refuses to delete it until then."""
+    with suppress(OSError):
+        discard(entry, entry.parent)
+        discard(entry.with_suffix(".json"), entry.parent)
+
+
+def _make_room(folder: Path, needed: int) -> None:
+    """Drop the entries that have gone unused longest, until `needed` more bytes fit under the limit."""
+    limit = os.environ.get("NERFW_CACHE_GB") or _DEFAULT_GIGABYTES
+    try:
+        room = float(limit) * 1e9 - needed
+    except ValueError as error:
+        raise InputError(f"NERFW_CACHE_GB is {limit!r}. Set it to a number of gigabytes, such as 10.") from error
+    entries = []
+    for entry in folder.glob(_ENTRIES):
+        with suppress(FileNotFoundError):
+            entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry))
+    for _, size, entry in sorted(entries, reverse=True):
+        room -= size
+        if room < 0:
+            with suppress(Timeout), FileLock(folder / f"{entry.name.partition('-')[0]}.lock", timeout=0):
+                _drop(entry)
 
 
 def _build(path: Path, photos: Sequence[Photo], offsets: Int64[np.ndarray, " photo_plus_one"]) -> dict[int, str]:
@@ -153,10 +190,11 @@ def _build(path: Path, photos: Sequence[Photo], offsets: Int64[np.ndarray, " pho
             messages = list(track(results, f"Decoding {len(photos)} photos", len(photos), console=Console(stderr=True)))
             os.fsync(file.fileno())
         unreadable = {index: message for index, message in enumerate(messages) if message is not None}
-        path.with_suffix(".json").write_text(json.dumps({"unreadable": unreadable}), encoding="utf-8")
+        marker = {"unreadable": unreadable, "crc32": _checksum(path)}
+        path.with_suffix(".json").write_text(json.dumps(marker), encoding="utf-8")
     except BaseException:
         pool.shutdown(cancel_futures=True)
-        path.unlink(missing_ok=True)
+        _drop(path)
         raise
     pool.shutdown()
     return unreadable

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -17,24 +17,36 @@ from nerfstudio.data.datamanagers.base_datamanager import DataManager, VanillaDa
 from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader
 from nerfstudio.utils.rich_utils import CONSOLE
 
+from nerfw_ns import host
+from nerfw_ns._settings import Range
+from nerfw_ns.capture.photos import load_photo, read_header
+from nerfw_ns.capture.records import Photo
+from nerfw_ns.capture.splits import Split
+from nerfw_ns.data._rejoin import locate, rejoin
 from nerfw_ns.data.cache import PhotoCache, open_photo_cache
-from nerfw_ns.data.dataset import PhotoDataset, SpiralStart
 from nerfw_ns.data.sampler import WildPixelSampler
 from nerfw_ns.data.survey import Parsed, survey
 from nerfw_ns.dataparsers.outputs import records_of
-from nerfw_ns.dataparsers.photos import load_photo, read_header
-from nerfw_ns.dataparsers.records import Photo
+from nerfw_ns.dataparsers.wild import NerfwDataParser
 from nerfw_ns.errors import InputError, exit_on_input_error
+from nerfw_ns.host._dataset import PhotoDataset, SpiralStart
 from nerfw_ns.scene import Scene
 
 
 @dataclass
 class NerfwDataManagerConfig(VanillaDataManagerConfig):
     _target: type = field(default_factory=lambda: NerfwDataManager)
-    sparse_share: float = 0.125
+    train_num_rays_per_batch: Annotated[int, Range(1, 2**20)] = 1024
+    """Rays in a training step."""
+    sparse_share: Annotated[float, Range(0.0, 1.0)] = 0.125
     """Share of each batch that goes through sparse points, for depth supervision."""
+    pixel_candidates: Annotated[int, Range(1, 16)] = 1
+    """Pixels drawn for each ray, of which those with more contrast are likelier to be kept."""
     opened_run: tyro.conf.Suppress[Path | None] = None
     """The folder of the finished run that is being opened. Never stored."""
+    opened_checkpoint: tyro.conf.Suppress[Path | None] = None
+    resumed_run: tyro.conf.Suppress[Path | None] = None
+    """The folder of the run that is being resumed."""
 
 
 class NerfwDataManager(VanillaDataManager):
@@ -68,13 +80,15 @@ class NerfwDataManager(VanillaDataManager):
 
         downscale = getattr(config.dataparser, "downscale_factor", None)
         source = f"{config.data} at 1/{downscale and float(downscale)}"
-        stored = None if config.opened_run is None else Scene.load(config.opened_run)
-        if stored is not None and stored.source == source:
-            self.scene = stored
+        run = config.opened_run or config.resumed_run
+        self._stored = None if run is None else Scene.load(run)
+        if self._stored is None:
+            self.scene = survey(self._parsed, self._cache, source, self._downscale_factor())
+        elif config.opened_run is not None and self._stored.source == source:
+            self.scene = self._stored
         else:
-            parsed, cache = self._parsed, self._cache
-            factor = getattr(self.dataparser, "resolved_downscale_factor", None) or downscale or 1
-            self.scene = survey(parsed, cache, source, float(factor))
+            scene, self._parsed = rejoin(self._stored, self._parsed, config.data)
+            self.scene = replace(scene, source=source, downscale_factor=self._downscale_factor())
         self.train_dataset = PhotoDataset(self.scene, "train", self.load_photo)
         self.eval_dataset = PhotoDataset(self.scene, self.test_split, self.load_photo)
         self.train_dataparser_outputs = self.train_dataset.outputs
@@ -82,8 +96,17 @@ class NerfwDataManager(VanillaDataManager):
         self.fixed_indices_eval_dataloader = FixedIndicesEvalDataloader(self.eval_dataset, device=self.device)
         DataManager.__init__(self)
 
-    def load_photo(self, photo: int) -> UInt8[np.ndarray, "height width 4"]:
-        """A photo of any split, by its number in the scene. The fourth channel is 0 where it is masked."""
+    def _downscale_factor(self) -> float:
+        asked = getattr(self.config.dataparser, "downscale_factor", None)
+        return float(getattr(self.dataparser, "resolved_downscale_factor", None) or asked or 1)
+
+    def load_photo(self, photo: int, size: tuple[int, int] | None = None) -> UInt8[np.ndarray, "height width 4"]:
+        """A photo of any split, by its number in the scene. The fourth channel is 0 where it is masked.
+
+        `size` is a width and a height other than its camera's.
+        """
+        if size is not None:
+            return load_photo(replace(self._photo(photo), width=size[0], height=size[1]))
         if "_cache" in vars(self) and photo < len(self.scene.splits["train"]):
             return self._cache.image(photo)
         return load_photo(self._photo(photo))
@@ -91,20 +114,17 @@ class NerfwDataManager(VanillaDataManager):
     def load_original(self, photo: int) -> UInt8[np.ndarray, "height width 4"]:
         """As `load_photo`, at the size of the photo's file."""
         record = self._photo(photo)
-        width, height = read_header(record.path).size(record.orientation)
-        return load_photo(replace(record, width=width, height=height))
+        return self.load_photo(photo, read_header(record.path).size(record.orientation))
 
     def _photo(self, number: int) -> Photo:
         name, camera = self.scene.names[number], self.scene.cameras[number]
-        photo = self._photos_by_place.get((number < len(self.scene.splits["train"]), name))
-        if photo is None:
+        if (place := self._places[number]) is None:
             raise InputError(f"{name} is a photo of this run but is no longer in {self.config.data}. Put it back.")
-        return replace(photo, width=int(camera.width), height=int(camera.height))
+        return replace(self._parsed[place[0]][1].photos[place[1]], width=int(camera.width), height=int(camera.height))
 
     @cached_property
-    def _photos_by_place(self) -> dict[tuple[bool, str], Photo]:
-        """By (is a training photo, name): the host's parsers may put one name in two splits."""
-        return {(split == "train", p.name): p for split, (_, records) in self._parsed.items() for p in records.photos}
+    def _places(self) -> list[tuple[str, int] | None]:
+        return locate(self.scene, self._parsed)
 
     @cached_property
     def _parsed(self) -> Parsed:
@@ -124,6 +144,15 @@ class NerfwDataManager(VanillaDataManager):
         if not self.get_datapath().exists():
             raise InputError(f"{self.get_datapath()} does not exist. Give the scene's folder with --data.")
         self.dataparser = self.config.dataparser.setup()
+        if self._stored is not None and isinstance(self.dataparser, NerfwDataParser):
+            scene, parser = self._stored, self.dataparser.config
+            train, test, val = ([scene.names[n] for n in scene.splits[part]] for part in ("train", "test", "val"))
+            self.dataparser.stored_split = Split(train, test, [] if val == test else val)
+            self.dataparser.stored_synthetic = scene.bounded
+            if self.config.opened_run is not None:
+                self.dataparser.config = replace(
+                    parser, downscale_factor=parser.downscale_factor or scene.downscale_factor
+                )
         parsed: Parsed = {}
         for split in ("train", "test", "val"):
             try:
@@ -151,7 +180,9 @@ class NerfwDataManager(VanillaDataManager):
             cache = self._cache
             observations = self._parsed["train"][1].observations if self.config.opened_run is None else None
             rays, share = self.config.train_num_rays_per_batch, self.config.sparse_share
-            return WildPixelSampler(cache, self.train_dataset.cameras, observations, rays, share, self.device)
+            candidates = self.config.pixel_candidates if self.config.opened_run is None else 1
+            cameras = self.train_dataset.cameras
+            return WildPixelSampler(cache, cameras, observations, rays, share, self.device, candidates)
 
     def setup_train(self) -> None:
         """The sampler is made on first use, so that commands that need no photos work without them."""
@@ -163,6 +194,9 @@ class NerfwDataManager(VanillaDataManager):
                 self.load_photo(photo)
 
     def next_train(self, step: int) -> tuple[RayBundle, dict[str, Any]]:
+        if self.config.opened_run is not None:
+            with exit_on_input_error():
+                host.check_export_can_end(self.train_pixel_sampler.num_rays_per_batch)
         return self.train_pixel_sampler.sample()
 
     def next_eval_image(self, step: int) -> tuple[Cameras, dict[str, Any]]:

@@ -8,13 +8,16 @@ from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from PIL import Image
 from torch import Tensor
 
+from nerfw_ns.capture.records import Photo, SplitRecords
+from nerfw_ns.data._evidence import gather_evidence
 from nerfw_ns.data.cache import PhotoCache
 from nerfw_ns.data.ground import find_ground
-from nerfw_ns.dataparsers.records import Photo, SplitRecords
 from nerfw_ns.scene import Scene, numbered_cameras
 
 STORED_POINTS = 32768
 THUMBNAIL_SIDE = 96
+_STORED_SIDE = 320
+"""Of the thumbnails that a run keeps. They also colour its transient layers."""
 
 Parsed = dict[str, tuple[DataparserOutputs, SplitRecords]]
 """By split, "train" first."""
@@ -37,10 +40,13 @@ def survey(parsed: Parsed, cache: PhotoCache, source: str, downscale_factor: flo
     points = torch.empty(0, 3) if records.points is None else records.points.float()
     ground = None if records.bounded else find_ground(points, outputs.cameras.camera_to_worlds[:, :, 3])
     order = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))
+    small = [_shrunk(cache.image(photo)) for photo in splits["train"]]
+    joined = numbered_cameras(cameras)
+    evidence = gather_evidence(joined[: len(small)], points[order], records.observations, small)
     return Scene(
         names=[photo.name for photo in photos],
         paths=[str(photo.path) for photo in photos],
-        cameras=numbered_cameras(cameras),
+        cameras=joined,
         splits=splits,
         transform=outputs.dataparser_transform.float().clone(),
         scale=float(outputs.dataparser_scale),
@@ -51,14 +57,20 @@ def survey(parsed: Parsed, cache: PhotoCache, source: str, downscale_factor: flo
         protocol=records.protocol,
         downscale_factor=downscale_factor,
         source=source,
-        thumbnails=[_thumbnail(cache.image(photo)) for photo in splits["train"]],
+        thumbnails=[_thumbnail(_shrunk(cache.image(photo), _STORED_SIDE)) for photo in splits["train"]],
+        transform64=records.transform,
+        **evidence._asdict(),
     )
 
 
-def _thumbnail(pixels: np.ndarray) -> Tensor:
-    stride = max(1, max(pixels.shape[:2]) // (2 * THUMBNAIL_SIDE))
+def _shrunk(pixels: np.ndarray, side: int = THUMBNAIL_SIDE) -> np.ndarray:
+    stride = max(1, max(pixels.shape[:2]) // (2 * side))
     image = Image.fromarray(np.ascontiguousarray(pixels[::stride, ::stride, :3]))
-    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR)
+    image.thumbnail((side, side), Image.Resampling.BILINEAR)
+    return np.array(image)
+
+
+def _thumbnail(pixels: np.ndarray) -> Tensor:
     buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=80)
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=80)
     return torch.frombuffer(bytearray(buffer.getvalue()), dtype=torch.uint8)

@@ -6,63 +6,88 @@ Rendering has two stages. `march` finds what rays hit, and cannot see a look; `s
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from jaxtyping import Float, Int64
-from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.cameras.rays import RayBundle
-from nerfstudio.data.scene_box import OrientedBox
-from nerfstudio.models.base_model import Model, ModelConfig
+from nerfstudio.models.base_model import ModelConfig
 from torch import Tensor
-from torch.nn import functional as F
 
-from nerfw_ns.errors import InputError, exit_on_input_error
+from nerfw_ns import host
+from nerfw_ns._settings import SIZE, Range, Weight, sizes_of
+from nerfw_ns.errors import InputError
+from nerfw_ns.fields.looks import Looks
+from nerfw_ns.fields.parts import Poses
+from nerfw_ns.host._model import HostedModel
+from nerfw_ns.kernels._fusion import fused, fusing
+from nerfw_ns.kernels.check import Sizes
 from nerfw_ns.kernels.course import dot
 from nerfw_ns.kernels.reference import TorchBackend
 from nerfw_ns.kernels.select import BackendName, select_backend
 from nerfw_ns.models.bounds import RayBounds
 from nerfw_ns.models.exports import on_surfaces
-from nerfw_ns.models.looks import Looks
 from nerfw_ns.scene import Scene
 
 Marched = dict[str, Tensor]
 """Tensors with one row per ray. Always `origins`, `directions`, `depth` and `accumulation`."""
 Outputs = dict[str, Tensor]
+_MOST_FLOATS = 35e9
+"""140 GB, more than any one card holds."""
 
 
 @dataclass
 class WildModelConfig(ModelConfig):
-    SIZES: ClassVar[tuple[str, ...]] = ("use_appearance", "use_transient", "appearance_size", "transient_size")
+    SIZES: ClassVar[tuple[str, ...]]
     """The fields that shape the parameters. A resumed run takes them from its checkpoint."""
 
     enable_collider: bool = False
     """Unused: near and far planes come from the data."""
-    use_appearance: bool = True
+    eval_num_rays_per_chunk: Annotated[int, Range(1, 2**20)] = 4096
+    """Rays that are rendered at a time."""
+    use_appearance: Annotated[bool, SIZE] = True
     """Give each photo its own light and colour. Off, this is NeRF-U."""
-    use_transient: bool = True
+    use_transient: Annotated[bool, SIZE] = True
     """Explain passers-by with a transient field. Off, this is NeRF-A; with both off, plain NeRF."""
     backend: BackendName = "auto"
     """Which kernels to run. `auto` takes the fastest that work on the device."""
-    appearance_size: int = 48
+    appearance_size: Annotated[int, Range(1, 1024), SIZE] = 48
     """Length of an appearance code."""
-    transient_size: int = 16
+    transient_size: Annotated[int, Range(1, 1024), SIZE] = 16
     """Length of a transient code."""
-    beta_min: float = 0.03
+    beta_min: Annotated[float, Range(1e-3, 10.0)] = 0.03
     """Added to every ray's uncertainty β."""
-    transient_weight: float = 0.01
+    transient_weight: Weight = 0.01
     """λ_u, the weight of the penalty on transient density."""
-    near_share: float = 0.5
+    near_share: Annotated[float, Range(0.0, 1.0)] = 0.5
     """Rays start this share of the way from the camera to the nearest sparse points."""
-    look_prior: float = 1e-2
+    look_prior: Weight = 1e-2
     """When a look is fitted to a new photo, how strongly it is held to the training photos' looks."""
     lpips_net: Literal["alex", "vgg"] = "alex"
     """The network behind the LPIPS score."""
 
+    def check(self, rays: int) -> None:
+        """Refuse settings that are each within their range, but cannot work together at this many rays a step."""
+        if self.loss_coefficients != ModelConfig().loss_coefficients:
+            raise InputError("--pipeline.model.loss-coefficients has no effect here: use --pipeline.model.loss.")
+        if self._floats_needed(rays) > _MOST_FLOATS:
+            raise InputError(
+                f"These sizes would need about {4e-9 * self._floats_needed(rays):,.0f} GB, so lower "
+                "--pipeline.datamanager.train-num-rays-per-batch or the sizes under --pipeline.model."
+            )
 
-class WildModel(Model):
+    def _floats_needed(self, rays: int) -> int:
+        """A low estimate of the numbers that a training step holds."""
+        return 0
+
+
+WildModelConfig.SIZES = sizes_of(WildModelConfig)
+
+
+class WildModel(HostedModel):
     config: WildModelConfig
     progress: Tensor
     """How much of the training is done, from 0 to 1. Every schedule follows it."""
@@ -72,19 +97,39 @@ class WildModel(Model):
     FIT_PIXELS: ClassVar[int]
     """How many pixels a look is fitted to."""
 
+    _kernel_sizes: Sizes | None = None
+    """At which a GPU's kernels are checked before they are used."""
+    _path_look: Tensor | None = None
+    """The look of the camera path that `ns-render` follows, if that names one."""
+
     def populate_modules(self) -> None:
         self.scene: Scene = self.kwargs["scene"]
-        self.looks = Looks(self.scene, self.config.appearance_size, self.config.use_appearance)
+        self.looks = Looks(self.scene, self._look_size(), self.config.use_appearance)
         self.bounds = RayBounds(self.scene, self.config.near_share, self.BEYOND)
         self.register_buffer("progress", torch.ones(()), persistent=False)
         self.step = 0
-        self.held_out_look: Callable[[int], Tensor] = lambda photo: self.looks.default()
-        """The pipeline, which can read photos, replaces this with the fit to a photo's left half."""
-        self.viewer_frame: Callable[[Cameras, OrientedBox | None], Outputs] | None = None
-        """An open viewer draws its frames with this, in the look that its panel shows."""
+        self.held_out_look: Callable[[int], Tensor] = self.kwargs.get("held_out_look", lambda _: self.looks.default())
+        """A held-out photo's look has to be fitted to its pixels, which only whoever builds the model can read."""
+        self.poses: Poses | None = None
+        self._held_out_pose: Callable[[int], Tensor] | None = self.kwargs.get("held_out_pose")
+
+    def _look_size(self) -> int:
+        return self.config.appearance_size
 
     def kernels(self) -> TorchBackend:
-        return select_backend(self.config.backend, self.device)
+        return select_backend(self.config.backend, self.device, self._kernel_sizes)
+
+    def fusing(self) -> AbstractContextManager[None]:
+        """Within this, `@fused` functions run as this model's backend's kernels."""
+        return fusing(self.kernels().compiler)
+
+    def phase(self, step: int) -> Hashable:
+        """Equal for training steps that run the same operations, so that a GPU may replay them. None forbids it."""
+        return None
+
+    def default_rates(self) -> dict[str, float]:
+        """Learning rates of the optimiser groups that a configuration need not list."""
+        return {}
 
     def update_to_step(self, step: int) -> None:
         self.step = step
@@ -110,12 +155,24 @@ class WildModel(Model):
         """All that `get_loss_dict` needs."""
 
     @torch.no_grad()
-    def march_rays(self, rays: RayBundle) -> Marched:
-        """March a flat bundle from any source, within its own `nears` and `fars` if it has any."""
+    def march_rays(self, rays: RayBundle, photo: int | None = None) -> Marched:
+        """March a flat bundle from any source, within its own `nears` and `fars` if it has any.
+
+        If they are a `photo`'s rays, they follow the correction of its pose.
+        """
         origins, directions = rays.origins.to(self.device).contiguous(), rays.directions.to(self.device)
-        directions = directions * dot(directions, directions).clamp(min=1e-24).rsqrt()[:, None]
+        with self.fusing():
+            directions = _unit(directions)
+        if self.poses is not None and photo is not None:
+            if photo < self.num_train_data:
+                correction = self.poses.corrections(torch.full((1,), photo, device=self.device), None)
+                origins, directions = self.poses(origins, directions, correction)
+            elif self._held_out_pose is not None:
+                origins, directions = self.poses(origins, directions, self._held_out_pose(photo))
         one_camera = bool((origins == origins[0]).all())
-        near, far = self.bounds(origins, directions, self.bounds.clearance(origins[:1] if one_camera else origins))
+        clearance = self.bounds.clearance(origins[:1] if one_camera else origins)
+        with self.fusing():
+            near, far = self.bounds(origins, directions, clearance)
         if rays.nears is not None and rays.fars is not None:
             near = rays.nears.to(near)[:, 0].clamp(max=1e3)
             far = torch.maximum(torch.minimum(rays.fars.to(far)[:, 0], self.bounds.far(origins)), near)
@@ -134,7 +191,11 @@ class WildModel(Model):
 
         Normals are kept in `marched`, so that shading it again does not repeat them.
         """
-        rgb = self.shade(marched, look[None], pixels)
+        if (backdrop := host.crop_background()) is None:
+            rgb = self.shade(marched, look[None], pixels)
+        else:
+            rgb = self._shade_surfaces(marched, look[None], pixels)
+            rgb = rgb + (1 - marched["accumulation"]) * backdrop.to(rgb)
         outputs = {"rgb": rgb.clamp(0, 1), "depth": marched["depth"], "accumulation": marched["accumulation"]}
         if normals:
             if "normals" not in marched:
@@ -148,23 +209,28 @@ class WildModel(Model):
             outputs["rgb_full"] = outputs["rgb_full"].clamp(0, 1)
         return outputs
 
+    def _shade_surfaces(self, marched: Marched, look: Tensor, pixels: Tensor | None) -> Float[Tensor, "ray 3"]:
+        """As `shade`, over black in place of the sky."""
+        opacity = marched["accumulation"]
+        return opacity * self.shade(marched | {"accumulation": torch.ones_like(opacity)}, look, pixels)
+
     def render(
         self, rays: RayBundle, look: Float[Tensor, " code"], photo: int | None = None, normals: bool = False
     ) -> Outputs:
         """Outputs [height, width, channel] for an image of rays. `photo` numbers the photo whose view this is."""
-        height, width = rays.shape
-        flat, chunk = rays.flatten(), self.config.eval_num_rays_per_chunk
+        flat = rays.flatten()
+        return self.render_chunks(lambda chunk: self.march_rays(flat[chunk], photo), rays.shape, look, photo, normals)
+
+    def render_chunks(
+        self, march: Callable[[slice], Marched], shape: Sequence[int], look: Tensor, photo: int | None, normals: bool
+    ) -> Outputs:
+        """The one render loop. `march` gives what a stretch of the image's rays hit, anew or from a cache."""
+        (height, width), size = shape, self.config.eval_num_rays_per_chunk
         pixels = None if photo is None else pixel_grid(height, width, self.device)
         trained = photo if photo is not None and photo < self.num_train_data else None
         parts = [
-            self.render_marched(
-                self.march_rays(flat[at : at + chunk]),
-                look,
-                None if pixels is None else pixels[at : at + chunk],
-                trained,
-                normals,
-            )
-            for at in range(0, height * width, chunk)
+            self.render_marched(march(chunk), look, None if pixels is None else pixels[chunk], trained, normals)
+            for chunk in (slice(at, at + size) for at in range(0, height * width, size))
         ]
         return {name: torch.cat([part[name] for part in parts]).view(height, width, -1) for name in parts[0]}
 
@@ -175,37 +241,31 @@ class WildModel(Model):
     def get_outputs(self, ray_bundle: RayBundle) -> Outputs:  # type: ignore[override]
         if self.training:
             clearance = self.bounds.photo_clearance[photos_of(ray_bundle)]
-            return self.training_outputs(ray_bundle, *self.bounds(ray_bundle.origins, ray_bundle.directions, clearance))
+            with self.fusing():
+                near, far = self.bounds(ray_bundle.origins, ray_bundle.directions, clearance)
+                return self.training_outputs(ray_bundle, near, far)
         # The exporters' loose rays come from many photos, but the result should be in one light.
         marched = self.march_rays(ray_bundle)
         solid = on_surfaces(marched["origins"] + marched["directions"] * marched["depth"], marched["accumulation"])
         outputs = self.render_marched(marched, self.looks.default(), normals=True)
         return outputs | {"accumulation": outputs["accumulation"] * solid}
 
-    def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> Outputs:
-        if self.viewer_frame is not None:
-            return self.viewer_frame(camera, obb_box)
-        rays = camera.generate_rays(camera_indices=0, keep_shape=True, obb_box=obb_box)
-        return self._render_for_host(rays, camera.metadata)
-
-    def get_outputs_for_camera_ray_bundle(self, camera_ray_bundle: RayBundle) -> Outputs:
-        return self._render_for_host(camera_ray_bundle, camera_ray_bundle.metadata)
-
-    @exit_on_input_error()
-    def _render_for_host(self, rays: RayBundle, metadata: dict[str, Any] | None) -> Outputs:
-        """Our datasets' cameras say which `photo` they took; the host's `cam_idx` asks for a training photo's look."""
-        photo, chosen = (_first((metadata or {}).get(key)) for key in ("photo", "cam_idx"))
-        if chosen is not None and not 0 <= chosen < self.num_train_data:
-            raise InputError(f"There is no camera {chosen}. Give a --camera-idx from 0 to {self.num_train_data - 1}.")
-        source = photo if chosen is None else chosen
-        outputs = self.render(rays, self.looks.default() if source is None else self.look_of(source), photo, True)
-        return {name: value.to(rays.origins.device) for name, value in outputs.items()}
-
-    def get_rgba_image(self, outputs: Outputs, output_name: str = "rgb") -> Tensor:
-        return torch.cat([outputs[output_name], outputs["accumulation"]], -1)
+    def render_for_host(self, rays: RayBundle, photo: int | None, look_of: int | None) -> Outputs:
+        usual = self.looks.default() if self._path_look is None else self._path_look
+        return self.render(rays, usual if look_of is None else self.look_of(look_of), photo, True)
 
     def get_metrics_dict(self, outputs: Outputs, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        return {"psnr": -10 * F.mse_loss(outputs["rgb"].detach(), batch["image"]).log10()}
+        return {"psnr": -10 * _squared_error(outputs["rgb"].detach(), batch["image"]).log10()}
+
+
+@fused
+def _unit(directions: Float[Tensor, "ray 3"]) -> Float[Tensor, "ray 3"]:
+    return directions * dot(directions, directions).clamp(min=1e-24).rsqrt()[:, None]
+
+
+@fused
+def _squared_error(rgb: Tensor, image: Tensor) -> Float[Tensor, ""]:
+    return (rgb - image).square().mean()
 
 
 def photos_of(rays: RayBundle) -> Int64[Tensor, " ray"]:
@@ -221,13 +281,11 @@ def pixel_grid(height: int, width: int, device: torch.device) -> Float[Tensor, "
     return torch.stack([x, y, torch.full_like(x, width), torch.full_like(x, height)], -1).view(-1, 4)
 
 
+@fused
 def median_depth(
     distances: Float[Tensor, "ray sample"], weights: Float[Tensor, "ray sample"], far: Float[Tensor, " ray"]
 ) -> Float[Tensor, "ray 1"]:
     """Where half of a ray's light is gone, or `far` if it never is. A mean could fall between surfaces."""
-    index = (weights.cumsum(-1) < 0.5).sum(-1, keepdim=True)
-    return torch.cat([distances, far[:, None]], -1).gather(1, index)
-
-
-def _first(value: Any) -> int | None:
-    return None if value is None else int(torch.as_tensor(value).flatten()[0])
+    reached = weights.cumsum(-1) >= 0.5
+    first = torch.cat([reached[:, :1], reached[:, 1:] & ~reached[:, :-1]], -1)
+    return torch.where(reached[:, -1:], torch.where(first, distances, 0).sum(-1, keepdim=True), far[:, None])

@@ -4,10 +4,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from nerfw_ns.fields.ground import NO_HIT, distance_to_plane
+from nerfw_ns.kernels._fusion import fused
 from nerfw_ns.kernels.course import dot
 from nerfw_ns.scene import Scene
-
-NO_HIT = 1e6
 
 
 class RayBounds(nn.Module):
@@ -38,20 +38,35 @@ class RayBounds(nn.Module):
         """The distance at which a ray comes down on the ground, or `NO_HIT`."""
         if self.ground is None:
             return torch.full_like(origins[:, 0], NO_HIT)
-        normal = self.ground[:3]
-        height, descent = dot(origins, normal) + self.ground[3], -dot(directions, normal)
-        return torch.where((height > 0) & (descent > 1e-4), height / descent, NO_HIT)
+        return distance_to_plane(self.ground, origins, directions)
 
     def forward(
         self, origins: Float[Tensor, "ray 3"], directions: Float[Tensor, "ray 3"], clearance: Float[Tensor, " #ray"]
     ) -> tuple[Float[Tensor, " ray"], Float[Tensor, " ray"]]:
         if self.bounded:
-            inverse = 1 / torch.where(directions.abs() < 1e-9, 1e-9, directions)
-            low, high = (-1 - origins) * inverse, (1 - origins) * inverse
-            near = torch.minimum(low, high).amax(-1).clamp(0, 1e3)
-            return near, torch.maximum(torch.maximum(low, high).amin(-1), near)
-        near = torch.minimum(self.near_share * clearance, 0.9 * self.to_ground(origins, directions))
-        return near, self.far(origins)
+            return _through_the_cube(origins, directions)
+        return _in_the_open(origins, directions, clearance, float(self.near_share), self.beyond, ground=self.ground)
 
     def far(self, origins: Float[Tensor, "ray 3"]) -> Float[Tensor, " ray"]:
-        return dot(origins, origins).sqrt() + self.beyond
+        return _far(origins, self.beyond)
+
+
+@fused
+def _through_the_cube(origins: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
+    inverse = 1 / torch.where(directions.abs() < 1e-9, 1e-9, directions)
+    low, high = (-1 - origins) * inverse, (1 - origins) * inverse
+    near = torch.minimum(low, high).amax(-1).clamp(0, 1e3)
+    return near, torch.maximum(torch.maximum(low, high).amin(-1), near)
+
+
+@fused
+def _in_the_open(
+    origins: Tensor, directions: Tensor, clearance: Tensor, near_share: float, beyond: float, *, ground: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    floor = torch.full_like(origins[:, 0], NO_HIT) if ground is None else distance_to_plane(ground, origins, directions)
+    return torch.minimum(near_share * clearance, 0.9 * floor), _far(origins, beyond)
+
+
+@fused
+def _far(origins: Tensor, beyond: float) -> Tensor:
+    return dot(origins, origins).sqrt() + beyond

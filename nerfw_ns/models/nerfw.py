@@ -1,223 +1,275 @@
-"""The fast model: a hash grid, a proposal grid, and colour worked out once per ray."""
+"""The fast model, assembled from the parts in `fields/`. This file only passes their records from one to the next."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+import pkgutil
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from jaxtyping import Bool, Float
 from nerfstudio.cameras.rays import RayBundle
+from nerfstudio.configs.base_config import PrintableConfig
 from torch import Tensor, nn
 
-from nerfw_ns.fields.geometry import GeometryField
-from nerfw_ns.fields.hash_grid import HashGrid
-from nerfw_ns.fields.shading import CameraResponse, SkyShader, SurfaceShader
-from nerfw_ns.fields.transient import TransientField
-from nerfw_ns.kernels.course import Course, Samples, to_grid
-from nerfw_ns.kernels.reference import Proposal
+from nerfw_ns._moved import moved_names
+from nerfw_ns._settings import SIZE, Range, sizes_of
+from nerfw_ns.errors import InputError
+from nerfw_ns.fields import parts
+from nerfw_ns.fields.parts import Batch, Hits, Likeness, Occlusion, Part, Rays, Sight, Step
+from nerfw_ns.fields.sky import _SkySettings
+from nerfw_ns.fields.static import _FieldSettings
+from nerfw_ns.fields.transient import _TransientSettings
+from nerfw_ns.kernels._fusion import fused
+from nerfw_ns.kernels._precision import full_precision
+from nerfw_ns.kernels.check import Sizes
+from nerfw_ns.kernels.course import Course, Samples
+from nerfw_ns.kernels.layout import GridLayout
+from nerfw_ns.models import _first_release
 from nerfw_ns.models.base import Marched, Outputs, WildModel, WildModelConfig, median_depth, photos_of
 from nerfw_ns.models.objective import Objective
-from nerfw_ns.models.open_ground import OpenGround
 
-GROUND_THICKNESS = 1e9
-"""A ray that comes down on the ground plane spends its last sample there, on an interval too long to pass."""
-CLOUD_NOISE = 0.04
-"""The smooth sky is expected to miss by this much more than a surface, so that clouds are not taken for occluders."""
+__getattr__ = moved_names(__name__)
+_KINDS = {
+    "field": parts.StaticField,
+    "response": parts.Response,
+    "background": parts.Background,
+    "ground": parts.Ground,
+    "occluders": parts.Occluders,
+    "poses": parts.Poses,
+}
 
 
 class Trace(NamedTuple):
+    """The first release's form of `Hits`."""
+
     marched: Marched
     course: Course
     samples: Samples
     weights: Float[Tensor, "ray sample"]
     grounded: Bool[Tensor, " ray"]
-    """Whether the last sample is on the ground plane."""
 
 
 @dataclass
-class NerfwModelConfig(WildModelConfig):
-    SIZES: ClassVar[tuple[str, ...]] = (
-        *WildModelConfig.SIZES,
-        *("levels", "features_per_level", "finest_resolution", "log2_entries", "hidden_size", "shader_size"),
-        *("proposal_resolution", "proposal_bins", "num_samples", "transient_resolution", "transient_log2_entries"),
-    )
+class Parts(PrintableConfig):
+    """The class of each part, as `module:Class`, or `off`."""
+
+    field: Annotated[str, SIZE] = "nerfw_ns.fields.focus:FocusedField"
+    """The place itself. It cannot be off."""
+    response: Annotated[str, SIZE] = "nerfw_ns.fields.response:Exposure"
+    """What each photo's camera made of the light."""
+    background: Annotated[str, SIZE] = "nerfw_ns.fields.sky:OpenSky"
+    """The sky. Off, it is black, or white in a synthetic scene."""
+    ground: Annotated[str, SIZE] = "nerfw_ns.fields.ground:Paving"
+    """The plane on which the photographers stand."""
+    occluders: Annotated[str, SIZE] = "nerfw_ns.fields.recognition:RecognisedLayers"
+    """Passers-by. `--pipeline.model.use-transient False` also switches them off."""
+    poses: Annotated[str, SIZE] = "off"
+    """`nerfw_ns.fields.poses:RigidPoses` refines the poses. That helps only if they are rough."""
+
+    def find(self, role: str) -> type[Part] | None:
+        name, flag = getattr(self, role), f"--pipeline.model.parts.{role}"
+        if name == "off" and role != "field":
+            return None
+        try:
+            kind = pkgutil.resolve_name(name)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(
+                f"{flag} is {name}, which cannot be imported ({error}). Give it as module:Class."
+            ) from error
+        if not (isinstance(kind, type) and issubclass(kind, _KINDS[role])):
+            raise InputError(
+                f"{flag} is {name}, but must be a subclass of nerfw_ns.fields.parts.{_KINDS[role].__name__}."
+            )
+        return kind
+
+
+@dataclass
+class NerfwModelConfig(_TransientSettings, _SkySettings, _FieldSettings, WildModelConfig):
+    """Each part declares its own settings, in its own file."""
 
     _target: type = field(default_factory=lambda: NerfwModel)
-    levels: int = 8
-    """Levels of the hash grid."""
-    features_per_level: int = 4
-    """1, 2, 4 or 8."""
-    finest_resolution: int = 1024
-    """Cells across the finest level. The landmark takes the middle half."""
-    log2_entries: int = 17
-    """Size of each level's table."""
-    hidden_size: int = 64
-    """Width of the density network, and of the features that it composites."""
-    shader_size: int = 96
-    """Width of the colour network."""
-    proposal_resolution: int = 96
-    """Cells across the proposal grid."""
-    proposal_bins: int = 96
-    """Points per ray at which the proposal grid is read."""
-    proposal_interval: int = 4
-    """Steps between updates of the proposal grid."""
-    num_samples: int = 20
-    """Points per ray at which the field is read."""
-    transient_resolution: int = 64
-    """Cells across a photo in the transient field's finest level."""
-    transient_log2_entries: int = 19
-    """Size of each level's table in the transient field."""
-    look_noise: float = 0.25
+    near_share: Annotated[float, Range(0.0, 1.0)] = 0.25
+    """Rays start this share of the way from the camera to the nearest sparse points."""
+    look_noise: Annotated[float, Range(0.0, 10.0)] = 0.25
     """Width of the noise added to appearance codes in training. It makes a look carry from part of a photo to all."""
     loss: Objective = field(default_factory=Objective)
     """Weights of the loss's terms."""
+    parts: Parts = field(default_factory=Parts)
+    """Which parts the model is made of."""
+
+    def check(self, rays: int) -> None:
+        super().check(rays)
+        for role in _KINDS:
+            self.parts.find(role)
+
+    def _floats_needed(self, rays: int) -> int:
+        encoding = self.levels * self.features_per_level
+        per_ray = self.num_samples * (2 * encoding + 12) + 8 * self.shader_size
+        return 4 * encoding * 2**self.log2_entries + rays * per_ray
+
+
+NerfwModelConfig.SIZES = sizes_of(NerfwModelConfig)
 
 
 class NerfwModel(WildModel):
     config: NerfwModelConfig
     BEYOND = 16.0
     FIT_PIXELS = 4096
+    _noise_widths: Tensor
 
     def populate_modules(self) -> None:
         super().populate_modules()
-        config = self.config
-        self.extent = 1.0 if self.scene.bounded else 2.0
-        finest = round(config.finest_resolution * self.extent / 2)
-        grid = HashGrid(config.levels, config.features_per_level, 16, finest, config.log2_entries)
-        self.geometry = GeometryField(grid, config.hidden_size, self.extent)
-        self.proposal = nn.Parameter(torch.full((config.proposal_resolution,) * 3, -1.0))
-        self.surface = SurfaceShader(config.hidden_size, config.appearance_size, config.shader_size)
-        self.response = CameraResponse(config.appearance_size)
-        self.sky = None if self.scene.bounded else SkyShader(config.appearance_size)
-        ground = self.scene.ground
-        self.open_ground = None if ground is None else OpenGround(self.scene.points, ground, self.extent)
-        self.transient = None
-        if config.use_transient:
-            self.transient = TransientField(
-                self.num_train_data,
-                config.transient_size,
-                config.hidden_size + 1,
-                config.transient_resolution,
-                config.transient_log2_entries,
-            )
+        self.field: parts.StaticField = self._build("field")
+        self.response: parts.Response | None = self._build("response")
+        self.sky: parts.Background | None = self._build("background")
+        self.open_ground: parts.Ground | None = self._build("ground")
+        self.transient: parts.Occluders | None = self._build("occluders") if self.config.use_transient else None
+        self.poses = self._build("poses")
+        if self.transient is None and self.config.use_transient:  # On a copy, so that config.yml keeps what was given.
+            self.config = replace(self.config, use_transient=False)
+        layout = GridLayout.build(4, self.config.features_per_level, base_resolution=5, growth=2.3, log2_entries=11)
+        self._kernel_sizes = Sizes(
+            48, self.config.num_samples, self.config.proposal_bins, self.config.hidden_size, layout
+        )
+        in_light = torch.arange(self._look_size()) < self.config.appearance_size
+        self.register_buffer("_noise_widths", self.config.look_noise * in_light.float(), persistent=False)
+        if self.open_ground is None:
+            self.bounds.ground = None
+
+    def _look_size(self) -> int:
+        return self.config.appearance_size + getattr(self.config.parts.find("response"), "LOOK_SIZE", 0)
+
+    def _build(self, role: str) -> Any:
+        kind = self.config.parts.find(role)
+        return None if kind is None else kind.build(self.config, self.scene)
+
+    def __getattr__(self, name: str) -> Any:
+        in_field = name in ("geometry", "proposal", "surface", "extent")  # The first release had these here.
+        return getattr(self.field, name) if in_field else super().__getattr__(name)
+
+    def parts(self) -> list[Part]:
+        return [child for child in self.children() if isinstance(child, Part)]
 
     def get_param_groups(self) -> dict[str, list[nn.Parameter]]:
-        groups: dict[str, list[nn.Parameter]] = {"grids": [], "networks": [], "codes": [], "proposal": []}
-        for name, parameter in self.named_parameters():
-            if parameter.requires_grad and parameter.numel():
-                special = (("table", "grids"), ("codes", "codes"), ("proposal", "proposal"))
-                groups[next((group for word, group in special if word in name), "networks")].append(parameter)
+        groups: dict[str, list[nn.Parameter]] = {}
+        for owned in ({"codes": [self.looks.codes]}, *(part.groups() for part in self.parts())):
+            for name, parameters in owned.items():
+                groups.setdefault(name, []).extend(value for value in parameters if value.requires_grad)
         return {name: parameters for name, parameters in groups.items() if parameters}
 
-    def _proposal(self) -> Proposal:
-        return Proposal(self.proposal, self.config.proposal_bins, self.extent)
+    def default_rates(self) -> dict[str, float]:
+        return {name: rate for part in self.parts() for name, rate in part.RATES.items()}
+
+    def phase(self, step: int) -> Hashable:
+        phases = tuple(part.phase(step) for part in (self.field, self.poses) if part is not None)
+        return None if None in phases else phases
 
     def _trace(
-        self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, jitter: Tensor, blur_ground: bool = False
-    ) -> Trace:
-        floor = self.bounds.to_ground(origins, directions)
-        grounded = (near < floor) & (floor < far)
-        far = torch.where(grounded, floor, far)
-        course = Course.plan(origins, directions, near, far)
-        samples = self.kernels().sample(course, self._proposal(), jitter, self.config.num_samples)
-        if self.bounds.ground is not None:
-            landing = origins + directions * far[:, None]
-            if blur_ground and self.scene.ground_blur:
-                landing[:, :2] += self.scene.ground_blur * torch.randn_like(landing[:, :2])
-            samples.positions[:, -1] = torch.where(
-                grounded[:, None], to_grid(landing, self.extent), samples.positions[:, -1]
-            )
-            samples.distances[:, -1] = torch.where(grounded, far, samples.distances[:, -1])
-            samples.lengths[:, -1].masked_fill_(grounded, GROUND_THICKNESS)
-        weights, features = self.geometry(samples, self.kernels())
-        accumulation = weights.sum(-1, keepdim=True)
-        marched = {
-            "origins": origins,
-            "directions": directions,
-            "accumulation": accumulation,
-            "features": features * (1 / (accumulation + 0.01)),
-        }
-        return Trace(marched, course, samples, weights, grounded)
+        self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, training: bool
+    ) -> tuple[Rays, Hits]:
+        rays = Rays(origins, directions, near, far, torch.zeros_like(near, dtype=torch.bool))
+        if self.open_ground is not None:
+            rays = self.open_ground.land(rays, self.progress if training else None)
+        return rays, self.field.trace(rays, self.kernels(), self.step if training else None)
 
     def march(self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor) -> Marched:
-        trace = self._trace(origins, directions, near, far, torch.full_like(near, 0.5))
-        nothing = origins.norm(dim=-1) + 2 if self.scene.bounded else self.bounds.far(origins)
-        return trace.marched | {
-            "depth": median_depth(trace.samples.distances, trace.weights, nothing),
-            "accumulation": trace.marched["accumulation"].clamp(0, 1),
+        with self.fusing():
+            _, hits = self._trace(origins, directions, near, far, training=False)
+            nothing = origins.norm(dim=-1) + 2 if self.scene.bounded else self.bounds.far(origins)
+            depth = median_depth(hits.samples.distances, hits.weights, nothing)
+        return {
+            "origins": origins,
+            "directions": directions,
+            "features": hits.features,
+            "depth": depth,
+            "accumulation": hits.opacity.clamp(0, 1),
         }
 
     def shade(self, marched: Marched, look: Tensor, pixels: Tensor | None = None) -> Tensor:
-        return self._shade(marched, look, pixels)[0]
+        cloudy = self.sky is not None and self.sky.has_clouds()
+        # A look that is being fitted is nobody's.
+        likeness = self.looks.likeness(look) if cloudy and not look.requires_grad else None
+        hit = (marched["features"], marched["accumulation"], marched["directions"])
+        with self.fusing():
+            return self._shade(*hit, look, pixels, likeness)[0]
 
-    def _shade(self, marched: Marched, look: Tensor, pixels: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The colour, and the part of it that the surface adds to the bare sky."""
-        surface, opacity = self.surface(marched["features"], marched["directions"], look), marched["accumulation"]
-        if self.sky is None:
-            added = opacity * (self.response(surface, opacity, look, None) - 1)
-            return 1 + added, added
-        background = self.sky(marched["directions"], look)
-        added = opacity * (surface - background)
-        return self.response(background + added, opacity, look, pixels), added
+    def _shade(
+        self,
+        features: Tensor,
+        opacity: Tensor,
+        directions: Tensor,
+        look: Tensor,
+        pixels: Tensor | None,
+        likeness: Likeness | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The colour, and the part of it that the surface adds to the bare background."""
+        light = look[:, : self.config.appearance_size]
+        surface = self.field.colour(features, directions, light)
+        with full_precision(features.device):
+            behind = float(self.scene.bounded) if self.sky is None else self.sky(directions, light)
+            clouds = None if self.sky is None or likeness is None else self.sky.clouds(directions, likeness)
+            if self.scene.bounded and self.response is not None:  # No camera saw a synthetic scene's white.
+                surface = self.response(surface, opacity, look, None)
+            rgb, added = _mix(surface, opacity, behind, clouds)
+            if self.scene.bounded or self.response is None:
+                return rgb, added
+            return self.response(rgb, opacity, look, pixels), added
 
     def transient_outputs(self, marched: Marched, look: Tensor, photos: Tensor, pixels: Tensor, rgb: Tensor) -> Outputs:
-        outputs = self._transient(marched, photos, pixels, rgb)
-        return {name: outputs[name] for name in ("rgb_full", "rgb_transient", "transient_alpha", "beta")}
+        occlusion = self._occlude(Sight(photos, pixels, marched["features"], marched["accumulation"]), rgb, True)
+        assert occlusion is not None
+        return {name: getattr(occlusion, name) for name in ("rgb_full", "rgb_transient", "transient_alpha", "beta")}
 
-    def _transient(self, marched: Marched, photos: Tensor, pixels: Tensor, rgb: Tensor) -> Outputs:
+    def _occlude(self, sight: Sight, rgb: Tensor, shown: bool = False) -> Occlusion | None:
         """Joint compositing, for transient density that lies wholly before the first static sample."""
-        assert self.transient is not None
-        opacity = marched["accumulation"].detach()
-        seen = torch.cat([marched["features"].detach() * opacity, opacity], -1)
-        layer = self.transient(photos, pixels[:, :2], seen, self.kernels())
-        alpha = -torch.expm1(-layer.optical_depth.detach())
-        return {
-            "rgb_full": torch.lerp(rgb.detach(), layer.rgb, alpha),
-            "rgb_transient": alpha * layer.rgb,
-            "transient_alpha": alpha,
-            "beta": alpha * layer.beta + self.config.beta_min,
-            "transient_depth": layer.optical_depth,
-            "noise": layer.noise if self.sky is None else layer.noise + CLOUD_NOISE * (1 - opacity),
-        }
+        if self.transient is None:
+            return None
+        with self.fusing(), full_precision(rgb.device):
+            layer = self.transient.see(sight, self.kernels())
+            if shown:
+                layer = self.transient.portray(sight, layer, rgb)
+            return Occlusion(
+                *_lay_over(layer, rgb.detach(), float(self.config.beta_min)), layer.optical_depth, layer.noise
+            )
 
     def normals(self, points: Tensor) -> Tensor:
-        normals, ground = self.geometry.normals(points, self.kernels()), self.bounds.ground
-        if ground is None:
-            return normals
-        return torch.where(((points @ ground[:3] + ground[3]).abs() < 1e-4)[:, None], ground[:3], normals)
+        normals = self.field.normals(points, self.kernels())
+        return normals if self.open_ground is None else self.open_ground.normals(points, normals)
 
-    def training_outputs(self, rays: RayBundle, near: Tensor, far: Tensor) -> Outputs:
+    def training_outputs(self, rays: RayBundle, near: Tensor, far: Tensor) -> dict[str, Any]:
+        """The host wants a dictionary. The loss reads only its `step`."""
         photos, pixels = photos_of(rays), rays.metadata["pixel"]
-        jitter = torch.rand_like(near)
-        marched, course, samples, weights, grounded = self._trace(
-            rays.origins, rays.directions, near, far, jitter, blur_ground=True
-        )
-        edges = samples.edges
-        weights = weights.masked_fill(samples.lengths == GROUND_THICKNESS, 0)  # To the losses, the ground is behind.
-        look = self.looks(photos)
-        noisy = look
+        origins, directions = rays.origins, rays.directions
+        if self.poses is not None:
+            origins, directions = self.poses(origins, directions, self.poses.corrections(photos, self.step))
+        traced, hits = self._trace(origins, directions, near, far, training=True)
+        traced = traced._replace(origins=origins.detach(), directions=directions.detach())
+        noisy = look = self.looks(photos)
         if self.config.look_noise and self.config.use_appearance:
-            noisy = look + self.config.look_noise * (torch.rand_like(look) - 0.5)
-        rgb, added = self._shade(marched, noisy, pixels)
-        outputs: dict[str, Any] = {
-            "rgb": rgb,
-            "sky": (rgb - added).detach(),
-            "edges": edges,
-            "weights": weights,
-            "course": course,
-            "look": look,
-            "grounded": grounded,
-        }
-        if self.open_ground is not None:
-            outputs["in_the_open"] = self.open_ground(samples.positions) & (samples.distances < course.closest[:, None])
-        if self.transient is not None:
-            outputs |= self._transient(marched, photos, pixels, rgb)
-        if self.step % self.config.proposal_interval == 0 or self.step < 100:
-            outputs["proposal_loss"] = self.kernels().proposal_loss(course, self._proposal(), jitter, edges, weights)
-        return outputs
+            noisy = torch.addcmul(look, torch.empty_like(look).uniform_(-0.5, 0.5), self._noise_widths)
+        likeness = Likeness(photos, torch.ones_like(near[:, None])) if self.config.use_appearance else None
+        rgb, added = self._shade(hits.features, hits.opacity, traced.directions, noisy, pixels, likeness)
+        occlusion = self._occlude(Sight(photos, pixels, hits.features.detach(), hits.opacity.detach()), rgb)
+        step = Step(traced, hits, photos, pixels, look, rgb, rgb.detach() - added, occlusion, self.progress)
+        return _first_release.named(step) | {"step": step, "parts": self.parts()}
 
     def get_loss_dict(
         self, outputs: dict[str, Any], batch: dict[str, Tensor], metrics_dict: Any = None
     ) -> dict[str, Tensor]:
-        return self.config.loss.terms(outputs, batch, self.config.transient_weight, self.progress, self.sky is not None)
+        with self.fusing():
+            return self.config.loss.of_step(outputs["step"], Batch.of(batch), self.parts())
+
+
+@fused
+def _mix(surface: Tensor, opacity: Tensor, behind: Tensor | float, clouds: Tensor | None) -> tuple[Tensor, Tensor]:
+    behind = behind if clouds is None else behind + clouds
+    added = opacity * (surface - behind)
+    return behind + added, added.detach()
+
+
+@fused
+def _lay_over(layer: parts.TransientLayer, rgb: Tensor, beta_min: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    alpha = -torch.expm1(-layer.optical_depth.detach())
+    return torch.lerp(rgb, layer.rgb, alpha), alpha * layer.rgb, alpha, alpha * layer.beta + beta_min

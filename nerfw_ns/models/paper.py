@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
@@ -12,10 +13,12 @@ from nerfstudio.cameras.rays import RayBundle, RaySamples
 from nerfstudio.model_components.ray_samplers import PDFSampler, UniformSampler
 from torch import Tensor, nn
 
+from nerfw_ns._settings import SIZE, Range, sizes_of
+from nerfw_ns.fields.losses import uncertainty_terms
 from nerfw_ns.fields.paper import StaticMLP, TransientMLP
+from nerfw_ns.kernels.check import Sizes
 from nerfw_ns.models.base import Marched, Outputs, WildModel, WildModelConfig, median_depth, photos_of
 from nerfw_ns.models.compositing import composite_jointly
-from nerfw_ns.models.losses import uncertainty_terms
 
 BACKDROP_LENGTH = 100.0
 """The last interval of an unbounded ray is this long, so that it can stand for all that lies beyond."""
@@ -23,31 +26,31 @@ BACKDROP_LENGTH = 100.0
 
 @dataclass
 class PaperModelConfig(WildModelConfig):
-    SIZES: ClassVar[tuple[str, ...]] = (
-        *WildModelConfig.SIZES,
-        *("trunk_layers", "trunk_width", "colour_layers", "transient_layers", "head_width"),
-        *("position_frequencies", "direction_frequencies", "num_coarse_samples", "num_fine_samples"),
-    )
-
     _target: type = field(default_factory=lambda: PaperModel)
-    trunk_layers: int = 8
+    trunk_layers: Annotated[int, Range(1, 64), SIZE] = 8
     """Layers from position to density and features."""
-    trunk_width: int = 512
+    trunk_width: Annotated[int, Range(1, 4096), SIZE] = 512
     """Width of those layers."""
-    colour_layers: int = 4
+    colour_layers: Annotated[int, Range(0, 64), SIZE] = 4
     """Hidden layers of the static colour head."""
-    transient_layers: int = 4
+    transient_layers: Annotated[int, Range(0, 64), SIZE] = 4
     """Hidden layers of the transient head."""
-    head_width: int = 128
+    head_width: Annotated[int, Range(1, 4096), SIZE] = 128
     """Width of both heads."""
-    position_frequencies: int = 15
+    position_frequencies: Annotated[int, Range(1, 24), SIZE] = 15
     """Frequencies in the encoding of position."""
-    direction_frequencies: int = 4
+    direction_frequencies: Annotated[int, Range(1, 24), SIZE] = 4
     """Frequencies in the encoding of direction."""
-    num_coarse_samples: int = 64
+    num_coarse_samples: Annotated[int, Range(2, 1024), SIZE] = 64
     """Evenly spread samples per ray."""
-    num_fine_samples: int = 64
+    num_fine_samples: Annotated[int, Range(1, 1024), SIZE] = 64
     """Further samples per ray, drawn from the coarse weights."""
+
+    def _floats_needed(self, rays: int) -> int:
+        return rays * (2 * self.num_coarse_samples + self.num_fine_samples) * self.trunk_layers * self.trunk_width
+
+
+PaperModelConfig.SIZES = sizes_of(PaperModelConfig)
 
 
 class PaperModel(WildModel):
@@ -58,6 +61,7 @@ class PaperModel(WildModel):
     def populate_modules(self) -> None:
         super().populate_modules()
         config = self.config
+        self._kernel_sizes = Sizes(48, config.num_coarse_samples + config.num_fine_samples + 1)
         frequencies = (config.position_frequencies, config.direction_frequencies)
         trunk, head = (config.trunk_layers, config.trunk_width), (config.colour_layers, config.head_width)
         self.coarse = StaticMLP(*trunk, *head, frequencies, config.appearance_size)
@@ -82,6 +86,9 @@ class PaperModel(WildModel):
 
     def get_param_groups(self) -> dict[str, list[nn.Parameter]]:
         return {"networks": [value for value in self.parameters() if value.requires_grad and value.numel()]}
+
+    def phase(self, step: int) -> Hashable:
+        return ()
 
     def _trace(self, field: StaticMLP, samples: RaySamples) -> Marched:
         density, features = field.geometry(samples.frustums.get_positions())
@@ -125,6 +132,10 @@ class PaperModel(WildModel):
 
     def shade(self, marched: Marched, look: Tensor, pixels: Tensor | None = None) -> Tensor:
         return self._colour(self.fine, marched, look)
+
+    def _shade_surfaces(self, marched: Marched, look: Tensor, pixels: Tensor | None) -> Tensor:
+        weights = marched["weights"] if self.scene.bounded else F.pad(marched["weights"][:, :-1], (0, 1))
+        return self.shade(marched | {"weights": weights}, look) - self._background() * (1 - marched["accumulation"])
 
     def _joint(self, marched: Marched, look: Tensor, photos: Tensor) -> tuple[Outputs, Tensor]:
         """The joint render, and the transient densities behind it."""

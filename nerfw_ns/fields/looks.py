@@ -5,6 +5,7 @@ import torch
 from jaxtyping import Float, Int64
 from torch import Tensor, nn
 
+from nerfw_ns.fields.parts import Likeness
 from nerfw_ns.scene import Scene
 
 
@@ -24,6 +25,13 @@ class Looks(nn.Module):
 
     def of(self, photo: int) -> Float[Tensor, " code"]:
         return self.codes[photo].detach().clone()
+
+    @torch.no_grad()
+    def likeness(self, looks: Float[Tensor, "#ray code"]) -> Likeness:
+        exact = "donot_use_mm_for_euclid_dist"
+        distance, photos = torch.cdist(looks, self.codes, compute_mode=exact).min(-1)
+        others = torch.cdist(self.codes[photos], self.codes, compute_mode=exact).scatter(1, photos[:, None], torch.inf)
+        return Likeness(photos, (1 - 2 * distance / (others.amin(-1) + 1e-6)).clamp(min=0)[:, None] * self.enabled)
 
     def default(self) -> Float[Tensor, " code"]:
         """The look of a view that asks for none: fair weather, where the photos have any."""

@@ -1,0 +1,70 @@
+"""Recognising occluders by pretrained features, and what the transient layers show."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from PIL import Image
+
+from nerfw_ns.capture._dino import MODEL, Dino
+from nerfw_ns.engine import _recognising
+from nerfw_ns.engine._corroboration import Patches, corroboration
+from nerfw_ns.engine.runs import open_run
+
+
+@pytest.fixture(scope="module")
+def dino(tmp_path_factory):
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+
+    try:
+        return Dino(load_file(hf_hub_download(MODEL, "model.safetensors", cache_dir=tmp_path_factory.mktemp("hub"))))
+    except OSError as error:
+        pytest.skip(f"{MODEL} cannot be downloaded: {error}")
+
+
+def people(scene, name, size):
+    return np.array(Image.open(scene / "masks_true" / name).resize(size, Image.Resampling.BOX)) > 127
+
+
+def test_the_recogniser_learns_the_crowd(demo_run, demo_scene, dino, monkeypatch, capsys):
+    run = open_run(demo_run)
+    monkeypatch.setattr(_recognising, "load_dino", lambda _: dino)
+    _recognising.teach_recogniser(run, steps=340)
+    assert MODEL in capsys.readouterr().out and run.model.transient.taught
+    suspicion = run.model.transient.suspicion[0].numpy()
+    true = np.stack([people(demo_scene, name, suspicion.shape[1:]) for name in run.scene.train_names])
+    assert suspicion[true].mean() > 0.5 and suspicion[~true].mean() < 0.1
+
+
+@pytest.mark.parametrize(("steps", "said"), [(1000, True), (100, False)])
+def test_offline_or_in_a_short_run_training_does_without(demo_run, capsys, steps, said):
+    run = open_run(demo_run)
+    _recognising.teach_recogniser(run, steps)
+    assert ("found only by how the photos differ" in capsys.readouterr().out) == said
+    assert not run.model.transient.taught and not run.model.transient.suspicion.any()
+
+
+def test_a_thing_at_any_depth_is_corroborated_and_a_passer_by_is_not():
+    torch.manual_seed(0)
+    rows, columns = torch.meshgrid(torch.arange(12.0), torch.arange(24.0), indexing="ij")
+    directions = F.normalize(torch.stack([(columns - 12) / 40, (rows - 6) / 40, torch.ones(12, 24)], -1), dim=-1)
+    far, chair, walker = torch.randn(12, 24, 64), torch.randn(4, 4, 64), torch.randn(4, 4, 64)
+
+    def photo(step):
+        features = far.clone()
+        features[8:, 10 - 3 * step : 14 - 3 * step] = chair
+        features[2 * step : 2 * step + 4, 18:22] = walker  # It moves as nothing that stands still would.
+        return Patches(features, torch.tensor([0.04 * step, 0, 0]), directions)
+
+    real = corroboration(photo(0), [photo(2), photo(3)], reach=1.0)
+    assert real[9:11, 11:13].min() == 1 and real[1:3, 19:21].max() == 0
+
+
+def test_the_full_layer_is_the_photo_and_the_transient_layer_its_people(demo_run, demo_scene):
+    run = open_run(demo_run)
+    outputs, photo = run.render_photo(1), run.pixels(1)[..., :3] / 255
+    true = torch.from_numpy(people(demo_scene, run.scene.names[1], photo.shape[1::-1]))
+    static, full, transient = ((outputs[of] - photo)[true].abs().mean() for of in ("rgb", "rgb_full", "rgb_transient"))
+    assert full < 0.4 * static and transient < 0.5 * static
+    assert outputs["transient_alpha"][~true].mean() < 0.1
