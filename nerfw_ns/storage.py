@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,8 @@ import torch
 from nerfw_ns.errors import InputError
 from nerfw_ns.files import staged_file
 
-FORMAT_VERSION = 1
-"""Of checkpoints, `scene.pt` and saved looks. Raise it only together with a tested migration."""
+FORMAT_VERSION = 2
+"""Of config.yml, checkpoints, `scene.pt` and saved looks. `engine/_upgrade.py` has a step from each to the next."""
 
 
 def save_file(state: dict[str, Any], path: Path, staging_parent: Path | None = None) -> None:
@@ -24,10 +25,13 @@ def save_file(state: dict[str, Any], path: Path, staging_parent: Path | None = N
 
 def load_file(path: Path, lazily: bool = False) -> dict[str, Any]:
     try:
-        return torch.load(path, map_location="cpu", weights_only=True, mmap=lazily)
+        with zipfile.ZipFile(path) as archive:  # torch writes a checksum of every tensor, but never reads one.
+            if archive.testzip() is not None:
+                raise zipfile.BadZipFile
+        return torch.load(str(path), map_location="cpu", weights_only=True, mmap=lazily)
     except FileNotFoundError as error:
         raise InputError(f"{path} is missing. Copy the run's whole folder.") from error
-    except (OSError, RuntimeError, EOFError, ValueError, IndexError, KeyError, pickle.UnpicklingError) as error:
+    except (OSError, RuntimeError, EOFError, ValueError, LookupError, pickle.PickleError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is damaged or was not written by nerfw. Copy it again, or train again.") from error
 
 

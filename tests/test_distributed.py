@@ -34,6 +34,7 @@ def run_rank(rank, scene, folder, steps, settings, mischief, backend):
         torch.manual_seed(rank)
         trainer = config.setup(local_rank=rank, world_size=2)
         trainer.setup()
+        trainer._lesson_due = False  # It would render photos, which takes Triton's interpreter minutes.
         trainer._start_step = max(trainer._start_step, LATE)
         return watch(trainer, rank, mischief)
     finally:
@@ -65,7 +66,11 @@ def watch(trainer, rank, mischief):
 
 
 def weights_of(model):
-    return {name: value.detach().numpy().copy() for name, value in model.named_parameters() if value.numel()}
+    return {
+        name: value.detach().numpy().copy()
+        for name, value in model.named_parameters()
+        if value.requires_grad and value.numel()
+    }
 
 
 def train_pair(scene, folder, steps, mischief=None, backend="torch", **settings):

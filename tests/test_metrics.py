@@ -4,6 +4,8 @@ import math
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -124,7 +126,7 @@ def test_lpips_downloads_nothing_offline(weights_server, monkeypatch):
     assert not cached_files(weights_server)
 
 
-@pytest.mark.parametrize(("fault", "reason"), [("missing", "404"), ("altered", "checksum")])
+@pytest.mark.parametrize(("fault", "reason"), [("missing", "404"), ("altered", "invalid hash")])
 def test_a_failed_lpips_download_gives_one_line_and_caches_nothing(weights_server, fault, reason):
     if fault == "missing":
         weights_server.unlink()
@@ -142,3 +144,34 @@ def test_damaged_lpips_weights_are_named(weights_server):
     cached.write_bytes(weights_server.read_bytes()[:1000])
     with pytest.raises(lpips.LpipsUnavailable, match=cached.name):
         lpips.load_lpips("alex")
+
+
+def test_vgg_lpips_comes_from_the_hubs_cache_and_matches_nerfbaselines(tmp_path, monkeypatch):
+    theirs = pytest.importorskip("nerfbaselines._metrics_lpips")
+    from safetensors.torch import save_file
+    from torchmetrics.functional.image import lpips as heads
+
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(lpips.LpipsUnavailable, match="NERFW_OFFLINE"):
+        lpips.load_lpips("vgg")
+
+    torch.manual_seed(0)
+    features = torchvision.models.vgg.make_layers(torchvision.models.vgg.cfgs["D"])
+    for layer in features:
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight)
+    repository, commit = tmp_path / "models--timm--vgg16.tv_in1k", "0" * 40
+    for folder in ("refs", f"snapshots/{commit}"):
+        (repository / folder).mkdir(parents=True)
+    (repository / "refs" / "main").write_text(commit)
+    save_file(features.state_dict(prefix="features."), repository / "snapshots" / commit / "model.safetensors")
+
+    monkeypatch.setattr(torchvision.models, "vgg16", lambda *_, **__: SimpleNamespace(features=features))
+    distance = lpips.load_lpips("vgg")
+    reference = theirs.LPIPS(net="vgg", pretrained=False)
+    reference.load_state_dict(torch.load(Path(heads.__file__).with_name("lpips_models") / "vgg.pth", "cpu"), False)
+    render, photo = noisy_pair(48, 64)
+    expected = reference(*(2 * quantise(image).permute(2, 0, 1)[None] - 1 for image in (render, photo))).item()
+    assert expected > 0.001
+    assert distance(render, photo) == pytest.approx(expected, rel=1e-3)

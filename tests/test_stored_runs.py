@@ -1,26 +1,36 @@
 """Runs as earlier releases stored them. Never regenerate one: add a folder for each new format version."""
 
 import shutil
-from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
-from PIL import Image
+from stored_runs import STORED, misses, stored_run
+from training import ns_train
 
 from nerfw_ns.engine.runs import open_run
 from nerfw_ns.outputs.looks import LookBook
 from nerfw_ns.storage import FORMAT_VERSION
 
-STORED = Path(__file__).parent / "stored"
+RUNS = sorted(path.parent.relative_to(STORED).as_posix() for path in STORED.glob("*/*/config.yml"))
 
 
-@pytest.mark.parametrize("method", ["nerfw", "nerfw-paper"])
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_stored_run_opens_and_renders_as_it_did(version, method, tmp_path):
-    run = shutil.copytree(STORED / f"format-{version}" / method, tmp_path / "run")
+def test_every_earlier_format_has_a_stored_run():
+    assert {f"format-{version}/nerfw" for version in range(1, FORMAT_VERSION)} <= set(RUNS)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_stored_run_opens_and_renders_as_it_did(name, tmp_path):
+    run = shutil.copytree(STORED / name, tmp_path / "run")
     pipeline = open_run(run / "config.yml")
-    outputs = pipeline.render_photo(1)
-    rendered = torch.cat([outputs["rgb"], outputs["rgb_full"]], 1).cpu().numpy() * 255
-    assert np.abs(rendered - np.array(Image.open(run / "expected.png"))).max() < 2
+    assert misses(pipeline, run / "expected.png").max() < 2
     assert torch.equal(LookBook(pipeline.model, run).find("dusk"), pipeline.model.looks.of(2))
+
+
+@pytest.mark.parametrize("method", ["nerfw", "nerfw-big", "nerfw-paper"])
+def test_a_stored_run_resumes_as_its_release_resumed_it(method, tmp_path):
+    run = stored_run(tmp_path, method)
+    place = ("--output-dir", tmp_path / "outputs", "--timestamp", "resumed", "--machine.device-type", "cpu")
+    ns_train(method, "--load-dir", run, "--max-num-iterations", 130, *place)
+    resumed = open_run(run.with_name("resumed"))
+    assert misses(resumed, run / "resumed.png").mean() < 0.4 < misses(resumed, run / "expected.png").mean()
+    assert LookBook(resumed.model, resumed.run).saved_names() == ["dusk"]

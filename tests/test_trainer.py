@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from training import TINY, config_for
 
-from nerfw_ns.engine.checkpoints import find_checkpoint
+from nerfw_ns.engine.checkpoints import find_checkpoint, list_checkpoints
 from nerfw_ns.engine.runs import open_run, train
 from nerfw_ns.engine.schedule import Schedule
 from nerfw_ns.storage import FORMAT_VERSION
@@ -104,6 +105,7 @@ def test_max_minutes_sets_the_length_and_stretches_the_schedule(tiny, monkeypatc
 
 
 def test_schedules_by_hand():
+    assert [Schedule("plateau", 0.2, 0).factor(9, at) for at in (0.5, 0.8, 1)] == pytest.approx([1, 0.6, 0.2])
     assert Schedule(final=0.2, warmup_steps=3).factor(1, 0.5) == pytest.approx(0.5 * 0.6)
     assert Schedule("exponential", final=0.01, warmup_steps=0).factor(9, 0.5) == pytest.approx(0.1)
 
@@ -141,17 +143,82 @@ def test_non_finite_weights_are_never_saved(tiny):
     assert checkpoint(trainer.config)["step"] == 5
 
 
-def test_a_full_disk_keeps_the_last_checkpoint(tiny):
-    trainer = started(tiny("full", 100, steps_per_save=5))
+@pytest.fixture
+def disk():
+    """`disk(n)` lets no file grow past n bytes, and `disk(None)` makes room again."""
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    at_steps(trainer, {7}, lambda losses: resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, limits[1])))
-    try:
-        with pytest.raises(SystemExit, match=r"Cannot write .*step-000000010\.ckpt.*Free some space"):
-            trainer.train()
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    yield lambda size: resource.setrlimit(resource.RLIMIT_FSIZE, limits if size is None else (size, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_disk_that_stays_full_keeps_the_last_checkpoint(tiny, disk, monkeypatch):
+    monkeypatch.setattr("nerfw_ns.engine.trainer._PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("sys.stdin", None)
+    trainer = started(tiny("full", 20, steps_per_save=5))
+    at_steps(trainer, {7}, lambda losses: disk(1_000_000))
+    with pytest.raises(SystemExit, match=r"Cannot write .*step-000000019\.ckpt.*Free some space"):
+        trainer.train()
+    disk(None)
     assert not list(trainer.base_dir.glob(".partial-*"))
     assert open_run(trainer.base_dir).model.step == 5
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_training_outlasts_a_full_disk_and_saves_once_there_is_room(tiny, disk, monkeypatch, capsys):
+    monkeypatch.setattr("nerfw_ns.engine.trainer._RETRY_STEPS", 3)
+    config = tiny("full", 40, steps_per_save=20, steps_per_eval_image=4, save_only_latest_checkpoint=False)
+    config.logging.steps_per_log = 1
+    trainer = started(config)
+    at_steps(trainer, {2}, lambda losses: disk(1))
+    at_steps(trainer, {25}, lambda losses: disk(None))
+    trainer.train()
+    assert sorted(list_checkpoints(trainer.checkpoint_dir)) == [26, 39]
+    warnings = capsys.readouterr().err
+    assert warnings.count("TensorboardWriter failed") == warnings.count("saves as soon as it can") == 1
+
+
+def test_the_last_checkpoint_waits_for_room(tiny, disk, monkeypatch):
+    trainer = started(tiny("full", 3))
+    at_steps(trainer, {2}, lambda losses: disk(1_000_000))
+    monkeypatch.setattr("time.sleep", lambda seconds: disk(None))
+    trainer.train()
+    assert checkpoint(trainer.config)["step"] == 2
+
+
+@pytest.mark.parametrize("work", ["_log", "_update_viewer_state", "_log_pictures", "_init_viewer_state"])
+def test_work_beside_the_training_may_fail(tiny, work, capsys):
+    def fail(*arguments):
+        raise MemoryError("no room")
+
+    trainer = started(tiny("run", 6, steps_per_eval_image=2))
+    setattr(trainer, work, fail)
+    trainer.train()
+    assert checkpoint(trainer.config)["step"] == 5
+    assert capsys.readouterr().err.count("failed, and training goes on: no room") == 1
+
+
+def test_logged_pictures_are_small_whatever_the_photos(tiny, demo_scene, tmp_path):
+    scene = shutil.copytree(demo_scene, tmp_path / "scene")
+    for name in ("train_000.png", "test_000.png"):
+        photo = Image.open(scene / "dense/images" / name)
+        photo.resize((photo.width * 20, photo.height * 20)).save(scene / "dense/images" / name, compress_level=0)
+    pipeline = started(tiny("run", 1, scene=scene)).pipeline
+    assert pipeline.pixels(0).shape[:2].numel() > 1e6
+    scores, pictures = pipeline.get_eval_image_metrics_and_images(0)
+    assert max(pictures["train static"].shape) == 512 and pictures["held out"].shape[0] <= 512
+    assert scores["psnr"] > 3
+
+
+@pytest.mark.parametrize("file", ["nerfstudio_models/step-000000001.ckpt", "scene.pt"])
+def test_a_zeroed_stretch_is_found_and_named(tiny, file):
+    path = train(tiny("run", 2)).parent / file
+    content = bytearray(path.read_bytes())
+    at = next(at for at in range(len(content) // 3, len(content)) if 0 not in content[at : at + 16])
+    content[at : at + 16] = bytes(16)
+    path.write_bytes(content)
+    for use in (lambda run: open_run(run), lambda run: train(tiny("resumed", 4, load_dir=run))):
+        with pytest.raises(SystemExit, match=f"{file} is damaged"):
+            use(tiny("run", 2).get_base_dir())
 
 
 KILLED_WHILE_SAVING = """
@@ -190,7 +257,7 @@ def test_a_kill_during_a_save_keeps_the_last_checkpoint(tiny, demo_scene, tmp_pa
     [
         (lambda state: state.update(format_version=torch.tensor(FORMAT_VERSION + 1)), "newer.*Upgrade"),
         (lambda state: state.pop("format_version"), "not written by nerfw"),
-        (lambda state: state.pop("_model.proposal"), "does not fit.*proposal"),
+        (lambda state: state.pop("_model.field.proposal"), "does not fit.*proposal"),
         (None, r"step-000000001\.ckpt is damaged"),
     ],
 )
@@ -207,16 +274,6 @@ def test_a_checkpoint_that_cannot_be_trusted_is_refused(tiny, damage, message):
         open_run(path)
 
 
-def test_a_checkpoint_of_other_photos_is_refused(tiny, demo_scene, tmp_path):
-    first = tiny("first", 2)
-    train(first)
-    other = shutil.copytree(demo_scene, tmp_path / "other")
-    rows = (other / "demo.tsv").read_text().splitlines(keepends=True)
-    (other / "demo.tsv").write_text("".join(row for row in rows if "train_007" not in row))
-    with pytest.raises(SystemExit, match=r"another set of photos.*train_007\.png"):
-        train(tiny("second", 4, scene=other, load_dir=first.get_checkpoint_dir()))
-
-
 @pytest.mark.parametrize(
     ("gone", "named"),
     [(".", "scene"), ("dense/sparse/images.bin", "images"), ("dense/images/train_003.png", "train_003.png")],
@@ -227,3 +284,4 @@ def test_missing_input_ends_in_one_message(tiny, demo_scene, tmp_path, gone, nam
     with pytest.raises(SystemExit) as stop:
         train(tiny("run", 2, scene=scene))
     assert stop.value.code.startswith("nerfw: ") and named in stop.value.code
+    assert not (tmp_path / "run").exists()

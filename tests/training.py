@@ -3,9 +3,7 @@
 import subprocess
 import sys
 from pathlib import Path
-
-import nerfstudio.configs.base_config  # noqa: F401  The host's `writer` cannot be imported before this.
-from nerfstudio.utils import writer
+from unittest.mock import patch
 
 from nerfw_ns.engine.runs import train
 from nerfw_ns.presets import nerfw_config
@@ -21,13 +19,20 @@ def config_for(scene, output, steps, rays=1024, preset=nerfw_config, **model):
     for name, value in model.items():
         assert hasattr(config.pipeline.model, name)
         setattr(config.pipeline.model, name, value)
-    writer.EVENT_WRITERS.clear()  # The host keeps these in a global, and would go on writing to earlier runs.
     return config
 
 
 def train_on(scene, output, steps, **options):
     """Returns the path of config.yml."""
     return train(config_for(scene, output, steps, **options))
+
+
+def ns_train(*arguments):
+    """`ns-train` with a real command line, in this process, which spares its ten seconds of imports."""
+    from nerfstudio.scripts.train import entrypoint
+
+    with patch.object(sys, "argv", ["ns-train", *map(str, arguments)]):
+        entrypoint()
 
 
 def command(name, *arguments, check=True, **options):

@@ -19,7 +19,9 @@ class Budget:
         self.seconds = 0.0
         self.signal = 0
         """The signal that asked for a stop, if any did."""
+        self.signals_received = 0
         self._received = 0
+        self._before = 1e18
         self._last: float | None = None
         # On the CPU, so that agreeing never waits for a GPU.
         self._group: Any = dist.new_group(backend="gloo") if world_size > 1 else None
@@ -44,7 +46,16 @@ class Budget:
             shared = torch.tensor([seconds if dist.get_rank() == 0 else 0.0, received], dtype=torch.float64)
             dist.all_reduce(shared, dist.ReduceOp.MAX, group=self._group)
             seconds, received = shared[0].item(), int(shared[1])
-        self.seconds, self.signal = seconds, received
+        self._before, self.seconds, self.signal = self.seconds, seconds, received
+
+    def passed(self, minutes: float | None) -> bool:
+        """Whether the last tick took the clock past a multiple of so many minutes."""
+        return minutes is not None and self.seconds // (60 * minutes) > self._before // (60 * minutes)
+
+    def meet(self) -> None:
+        """Wait for all processes. The launcher ends the rest as soon as one exits."""
+        if self._group is not None:
+            dist.barrier(self._group)
 
     def wait(self) -> bool:
         """Sleep briefly off the clock. False once a stop is asked for."""
@@ -57,7 +68,7 @@ class Budget:
         """Turn Ctrl-C and SIGTERM into a request to stop after the step."""
 
         def note(number: int, frame: Any) -> None:
-            self._received = number
+            self._received, self.signals_received = number, self.signals_received + 1
 
         on_main = threading.current_thread() is threading.main_thread()
         before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM) if on_main}

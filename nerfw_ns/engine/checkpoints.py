@@ -2,14 +2,17 @@
 
 import json
 import re
-import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from nerfw_ns._settings import settings_of
+from nerfw_ns.engine._upgrade import upgrade_weights
 from nerfw_ns.errors import InputError
+from nerfw_ns.files import discard
 from nerfw_ns.models.base import WildModel
 from nerfw_ns.storage import FORMAT_VERSION, check_version, save_file
 
@@ -21,7 +24,12 @@ def pack_model(model: WildModel) -> dict[str, Tensor]:
     header = {
         "photos": model.scene.train_names,
         "downscale_factor": model.scene.downscale_factor,
-        "sizes": {name: getattr(model.config, name) for name in model.config.SIZES},
+        "frame": _frame(model),
+        "sizes": {
+            path.replace("-", "_"): setting.value
+            for path, setting in settings_of(model.config, "").items()
+            if setting.is_size or path.replace("-", "_") in model.config.SIZES
+        },
     }
     return {
         "format_version": torch.tensor(FORMAT_VERSION),
@@ -32,11 +40,12 @@ def pack_model(model: WildModel) -> dict[str, Tensor]:
 
 def read_header(state: dict[str, Tensor], origin: Path | str) -> dict[str, Any]:
     check_version(int(state["format_version"]) if "format_version" in state else None, origin)
-    return json.loads(state["header"].numpy().tobytes())
+    return json.loads(state["header"].numpy().tobytes()) | {"format_version": int(state["format_version"])}
 
 
 def unpack_model(model: WildModel, state: dict[str, Tensor], origin: Path | str) -> None:
-    stored, present = read_header(state, origin)["photos"], model.scene.train_names
+    header = read_header(state, origin)
+    stored, present = header["photos"], model.scene.train_names
     if stored != present:
         odd = sorted(set(stored) ^ set(present))
         raise InputError(
@@ -44,6 +53,11 @@ def unpack_model(model: WildModel, state: dict[str, Tensor], origin: Path | str)
             f"{f'{odd[0]} is in only one' if odd else 'their order differs'}). "
             "Give the data and the split that it was trained with; the run's split.tsv lists them."
         )
+    if not torch.tensor(header.get("frame", _frame(model))).allclose(torch.tensor(_frame(model)), atol=1e-4):
+        raise InputError(
+            f"{origin} was trained in another frame. Keep it in its run's folder, whose scene.pt has that."
+        )
+    state = upgrade_weights(state, header["format_version"])
     try:
         model.load_state_dict({k.removeprefix(_PREFIX): v for k, v in state.items() if k.startswith(_PREFIX)})
     except RuntimeError as error:
@@ -51,6 +65,10 @@ def unpack_model(model: WildModel, state: dict[str, Tensor], origin: Path | str)
         raise InputError(
             f"{origin} does not fit this model. {detail} Use the method and the config.yml that it was trained with."
         ) from error
+
+
+def _frame(model: WildModel) -> list[float]:
+    return [model.scene.scale, *model.scene.transform.flatten().tolist()]
 
 
 def list_checkpoints(folder: Path) -> dict[int, Path]:
@@ -69,14 +87,18 @@ def find_checkpoint(folder: Path, step: int | None) -> tuple[int, Path]:
     return step, found[step]
 
 
-def write_checkpoint(state: dict[str, Any], folder: Path, only_latest: bool) -> Path:
-    """Older checkpoints go only once the new one is whole. The draft stays outside `folder`, for the host's sake."""
+def write_checkpoint(
+    state: dict[str, Any], folder: Path, only_latest: bool, replaces: Iterable[Path] | None = None
+) -> Path:
+    """With `only_latest`, the checkpoints that this one `replaces`, by default all, go once it is whole.
+
+    The draft stays outside `folder`, because any stray file there would stop the host from loading the run.
+    """
     for leftover in folder.parent.glob(".partial-*/step-*.ckpt"):
-        shutil.rmtree(leftover.parent, ignore_errors=True)
+        discard(leftover.parent, folder.parent)
     path = folder / f"step-{state['step']:09d}.ckpt"
     save_file(state, path, staging_parent=folder.parent)
     if only_latest:
-        for other in list_checkpoints(folder).values():
-            if other != path:
-                other.unlink()
+        for other in set(list_checkpoints(folder).values() if replaces is None else replaces) - {path}:
+            discard(other, folder)
     return path

@@ -2,29 +2,76 @@
 
 from __future__ import annotations
 
+import math
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated, Any
 
+import torch
+import tyro
 import yaml
-from nerfstudio.engine.trainer import TrainerConfig
 from nerfstudio.utils.rich_utils import CONSOLE
 
-from nerfw_ns import host
+from nerfw_ns._settings import Range, check_settings, settings_of
 from nerfw_ns.dataparsers.wild import NerfwDataParserConfig
+from nerfw_ns.engine import _resuming
+from nerfw_ns.engine._upgrade import upgrade_config
 from nerfw_ns.engine.checkpoints import find_checkpoint, read_header
 from nerfw_ns.engine.pipeline import NerfwPipelineConfig
+from nerfw_ns.engine.schedule import FusedAdamConfig
 from nerfw_ns.engine.trainer import NerfwTrainer
 from nerfw_ns.errors import InputError, exit_on_input_error
-from nerfw_ns.files import staged_file
-from nerfw_ns.storage import load_file
+from nerfw_ns.files import claim, give_up, staged_file
+from nerfw_ns.host._command_line import HOST_RANGES, check_config_is_whole, flag_given
+from nerfw_ns.host._trainer_config import HostedTrainerConfig
+from nerfw_ns.preparation._on_demand import POSED_FOLDER, needs_preparing, prepared
+from nerfw_ns.scene import SCENE_FILE
+from nerfw_ns.storage import FORMAT_VERSION, check_version, load_file
+
+_CPU_STEPS_A_MINUTE = 1000
+"""Roughly, on two cores."""
+_RUN_FILES = (SCENE_FILE, "split.tsv", "dataparser_transforms.json", "scores.json", "scores.csv", "looks")
 
 
 @dataclass
-class NerfwTrainerConfig(TrainerConfig):
+class NerfwTrainerConfig(HostedTrainerConfig):
     _target: type = field(default_factory=lambda: NerfwTrainer)
     pipeline: NerfwPipelineConfig = field(default_factory=NerfwPipelineConfig)
-    max_minutes: float | None = None
+    max_num_iterations: Annotated[int, Range(1)] = 1_000_000
+    """Train for this many steps."""
+    max_minutes: Annotated[float | None, Range(1e-6)] = None
     """Train for this many minutes of wall clock, in place of max-num-iterations. Every schedule stretches to fit."""
+    steps_per_save: Annotated[int, Range(0)] = 1000
+    """Steps between checkpoints. With 0, there is only the last."""
+    steps_per_eval_image: Annotated[int, Range(0)] = 500
+    """Steps between the pictures in the log. With 0, there are only the last."""
+    minutes_per_save: Annotated[float | None, Range(1e-6)] = None
+    """Also save this often by the clock."""
+    minutes_per_eval_image: Annotated[float | None, Range(1e-6)] = None
+    """Also log pictures this often by the clock."""
+    cuda_graphs: bool = True
+    """On one GPU, replay the step as a CUDA graph, once that is shown to give what a plain step gives."""
+    steps_per_eval_all_images: Annotated[int, Range(0)] = 25_000
+    """Steps between the scores of all held-out photos in the log, or 0 for none."""
+    sized_for_steps: tyro.conf.Suppress[int | None] = None
+    """The budget for which a preset chose its sizes, if a new run with a larger one is to get larger ones."""
+    posed_from: tyro.conf.Suppress[tuple[Path, Path] | None] = None
+    """The loose photos or the video that the run was given, and the scene that was made of them."""
+    format_version: tyro.conf.Suppress[int] = FORMAT_VERSION
+    _defaults: tyro.conf.Suppress[Any] = None
+    """The method's own value of each flag, by which a resumed run tells those that were given. Never stored."""
+
+    def __post_init__(self) -> None:
+        if self._defaults is None:
+            complete = self.load_dir or self.load_checkpoint or self.load_config  # Then all values are meant.
+            self._defaults = {} if complete else {flag: setting.value for flag, setting in settings_of(self).items()}
+        super().__post_init__()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Whoever reads a config.yml, the host included, comes through here."""
+        vars(self).update(state)
+        upgrade_config(self, state.get("format_version", 1))
 
     def checkpoint_to_resume(self) -> Path | None:
         if self.load_dir is None:
@@ -32,60 +79,176 @@ class NerfwTrainerConfig(TrainerConfig):
         models = self.load_dir / self.relative_model_dir
         return find_checkpoint(models if models.is_dir() else self.load_dir, self.load_step)[1]
 
+    def resumed_run(self) -> Path | None:
+        """The folder of the run that is resumed, unless its checkpoint has been taken out of it."""
+        checkpoint = self.checkpoint_to_resume()
+        run = None if checkpoint is None else checkpoint.resolve().parent.parent
+        return run if run is not None and (run / SCENE_FILE).is_file() else None
+
+    def check(self) -> None:
+        """Raise `InputError` for the first setting that cannot work."""
+        check_settings(self, HOST_RANGES)
+        self.pipeline.model.check(self.pipeline.datamanager.train_num_rays_per_batch)
+        for name, group in self.optimizers.items():
+            if isinstance(adam := group["optimizer"], FusedAdamConfig) and adam.soap and adam.touched_only:
+                raise InputError(f"--optimizers.{name}.optimizer.soap and touched-only are both on. Switch one off.")
+        if self.relative_model_dir.is_absolute() or ".." in self.relative_model_dir.parts:
+            raise InputError(
+                f"--relative-model-dir is {self.relative_model_dir}, but must lie inside the run's folder."
+            )
+        machine = self.machine
+        present: dict[str, Any] = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
+        if machine.device_type in present and not present[machine.device_type]():
+            raise InputError(f"--machine.device-type is {machine.device_type}, but torch finds no such device here.")
+        if machine.num_devices * machine.num_machines > 1 and machine.num_devices > torch.cuda.device_count():
+            raise InputError(
+                f"--machine.num-devices and num-machines ask for more than the {torch.cuda.device_count()} GPUs here."
+            )
+
     @exit_on_input_error()
     def save_config(self) -> None:
-        """Settle everything that depends on the working folder or on a resumed run, then save."""
-        if self.max_num_iterations < 1 or (self.max_minutes is not None and not self.max_minutes > 0):
-            raise InputError("--max-minutes and --max-num-iterations must be above zero.")
+        """Settle everything that depends on the working folder or on an earlier run, claim a folder, and save."""
+        changes = self._settle()
+        if changes:
+            CONSOLE.print("Changed from the earlier run:", *changes, sep="\n  ", markup=False, soft_wrap=True)
+        if self.machine.machine_rank == 0 and not self._resumes_in_place():
+            self._claim_folder()
+            try:
+                self.write()
+            except InputError:
+                give_up(self._claimed)
+                raise
+            CONSOLE.log(f"Saving config to: {self.get_base_dir() / 'config.yml'}")
+
+    def write(self) -> None:
+        """Write config.yml into the folder that `save_config` claimed."""
+        stored = object.__new__(type(self))
+        vars(stored).update({name: value for name, value in vars(self).items() if name == "_target" or name[0] != "_"})
+        with staged_file(self.get_base_dir() / "config.yml") as draft:
+            draft.write_text(yaml.dump(stored), "utf8")
+
+    def _settle(self) -> list[str]:
+        data, given = self.pipeline.datamanager, _resuming.given_flags(self)
+        named = {flag for flag in given if flag_given(flag) or (self._defaults and flag not in self._defaults)}
+        if data.data is None and data.dataparser.data != type(data.dataparser)().data:
+            data.data = data.dataparser.data
+            given.add("--pipeline.datamanager.data")
+        changes: list[str] = []
+        inherited = True
+        template = self.take_template()
+        if template is not None:
+            changes = _resuming.inherit(self, read_config(template), given, resuming=False)
+        elif (run := self.resumed_run()) is not None and (run / "config.yml").exists():
+            earlier = read_config(run / "config.yml")
+            if type(earlier.pipeline.model) is not type(self.pipeline.model):
+                raise InputError(f"{run} is not a run of {self.method_name}. Resume it with {earlier.method_name}.")
+            changes = _resuming.inherit(self, earlier, given, resuming=True)
+        elif (lone := self.checkpoint_to_resume()) is not None:
+            inherited = False
+            changes = [f"{lone} has no config.yml with it, so all settings but its sizes are this command's"]
+        if (checkpoint := self.checkpoint_to_resume()) is not None:
+            changes += _resuming.fit_to_checkpoint(self, checkpoint, given, inherited, named)
+        self.check()
+        if self.sized_for_steps is not None and checkpoint is None:
+            self._grow_with_budget(given, self.sized_for_steps)
+        self._resolve_paths()
+        if (run := self.resumed_run()) is not None:
+            _resuming.check_split_flags(self, run, changes)
+        return changes
+
+    def _grow_with_budget(self, given: set[str], nominal: int) -> None:
+        """More time is better spent on larger photos, up to their own size, and on the table that they need."""
+        steps = self.max_num_iterations if self.max_minutes is None else self.max_minutes * _CPU_STEPS_A_MINUTE
+        growth, settings, self.sized_for_steps = min(max(steps / nominal, 1), 27), settings_of(self), None
+        doublings = 0 if "--pipeline.model.log2-entries" in given else round(math.log(growth, 3))
+        for flag, grown in (
+            ("--max-side", lambda side: round(side * growth ** (2 / 3))),
+            ("--pipeline.model.log2-entries", lambda size: size + doublings),
+            ("--optimizers.grids.optimizer.weight-decay", lambda decay: decay / 2**doublings),
+        ):
+            if flag in settings and flag not in given:
+                settings[flag].store[settings[flag].name] = grown(settings[flag].value)
+
+    def _resolve_paths(self) -> None:
         data = self.pipeline.datamanager
+        named = data.data is not None
         data.data = Path(data.data or data.dataparser.data).absolute()
-        if not data.data.exists():
-            raise InputError(f"{data.data} does not exist. Give the scene's folder with --data.")
+        if (run := self.resumed_run()) is not None:
+            self._rejoin_posed_scene(run)
+        if not os.path.exists(data.data):
+            raise InputError(f"{data.data} does not exist. Give photos, a video or a scene's folder with --data.")
         data.data = data.data.resolve() if ".." in data.data.parts else data.data
-        data.dataparser.data = data.data
+        if named and isinstance(data.dataparser, NerfwDataParserConfig) and needs_preparing(data.data):
+            data.data = self._pose(data.data)
+        if self.posed_from is not None and data.data == self.posed_from[1]:
+            self.experiment_name = self.experiment_name or self.posed_from[0].stem
+        data.dataparser.data, data.opened_run, data.opened_checkpoint = data.data, None, None
         for owner in (self, data.dataparser):
             for name in ("output_dir", "load_dir", "load_checkpoint", "split_file"):
                 if getattr(owner, name, None) is not None:
-                    setattr(owner, name, getattr(owner, name).resolve())
-        self._adopt_resumed_sizes()
-        path = self.get_base_dir() / "config.yml"
-        if self.machine.machine_rank == 0:
-            CONSOLE.log(f"Saving config to: {path}")
-            with staged_file(path) as draft:
-                draft.write_text(yaml.dump(self), "utf8")
+                    setattr(owner, name, Path(os.path.realpath(getattr(owner, name))))
 
-    def _adopt_resumed_sizes(self) -> None:
-        """Sizes come from the run, not from the presets of the machine that resumes it."""
-        checkpoint = self.checkpoint_to_resume()
-        if checkpoint is None:
-            return
-        header = read_header(load_file(checkpoint, lazily=True).get("pipeline", {}), checkpoint)
-        if set(header["sizes"]) != set(self.pipeline.model.SIZES):
-            raise InputError(f"{checkpoint} is not a run of {self.method_name}. Resume it with its own method.")
-        vars(self.pipeline.model).update(header["sizes"])
-        parser = self.pipeline.datamanager.dataparser
-        if isinstance(parser, NerfwDataParserConfig) and parser.downscale_factor is None:
-            parser.downscale_factor = header["downscale_factor"]
+    def _pose(self, source: Path) -> Path:
+        if self.machine.num_machines > 1:
+            raise InputError(f"{source} has no poses. Run `nerfw prepare` once, and give every machine that scene.")
+        self.posed_from = (source.resolve(), prepared(source, Path(os.path.realpath(self.output_dir))))
+        return self.posed_from[1]
 
-    # The rest exists for the host's sake.
+    def _rejoin_posed_scene(self, run: Path) -> None:
+        """A run keeps the poses that were found for it, whatever became of the source, and if its folder has moved."""
+        data = self.pipeline.datamanager
+        if self.posed_from is not None and data.data is not None and data.data.resolve() in self.posed_from:
+            source, scene = self.posed_from
+            places = (scene, *(folder / POSED_FOLDER / scene.name for folder in run.resolve().parents))
+            data.data = next((place for place in places if place.is_dir()), data.data)
+            self.posed_from = (source, data.data) if data.data in places else self.posed_from
 
-    def get_base_dir(self) -> Path:
-        run = self.pipeline.datamanager.opened_run
-        if run is None:
-            return super().get_base_dir()
-        # `ns-viewer` swaps in viewer settings of its own, which listen on every interface, and then asks for this.
-        if not host.flag_given("--viewer.websocket-host"):
-            self.viewer.websocket_host = "127.0.0.1"
-        return run
+    def _resumes_in_place(self) -> bool:
+        """Only from the latest checkpoint: the ones after it would be another run's."""
+        checkpoint, folder = self.checkpoint_to_resume(), Path(os.path.realpath(self.get_checkpoint_dir()))
+        return checkpoint is not None and checkpoint.parent == folder and checkpoint == find_checkpoint(folder, None)[1]
 
-    @exit_on_input_error()
-    def get_checkpoint_dir(self) -> Path:
-        """A run is wherever its config.yml is now."""
-        opened = host.opened_config()
-        if opened is None:
-            return super().get_checkpoint_dir()
-        run = self.pipeline.datamanager.opened_run = opened.parent
+    def _claim_folder(self) -> None:
+        """Runs that start in the same second get numbered folders. A name that the user chose is never changed."""
+        stamp, attempt = self.timestamp, 1
+        while True:
+            run = self.get_base_dir()
+            used = any(os.path.lexists(run / name) for name in (*_RUN_FILES, self.relative_model_dir))
+            if not used and run / "config.yml" in vars(self).get("_claimed", ()):
+                return
+            if not used and (made := claim(run / "config.yml")) is not None:
+                self._claimed = made
+                return
+            if not self.stamped_by_clock:
+                raise InputError(
+                    f"{run} already holds a run, and nothing is overwritten. Give another --timestamp, or add "
+                    f"`--load-dir {run}` to go on with that run."
+                )
+            attempt += 1
+            self.timestamp = f"{stamp}-{attempt}"
+
+    def open_at(self, run: Path) -> Path:
+        self.pipeline.datamanager.opened_run = run
+        self._rejoin_posed_scene(run)
         # Naming the step spares the host a listing of the folder, which any stray file would break.
         self.load_step, checkpoint = find_checkpoint(run / self.relative_model_dir, None)
+        self.pipeline.datamanager.opened_checkpoint = checkpoint
         read_header(load_file(checkpoint, lazily=True).get("pipeline", {}), checkpoint)
+        Range(1).check("--eval-num-rays-per-chunk", self.pipeline.model.eval_num_rays_per_chunk)
         return checkpoint.parent
+
+
+def read_config(path: Path) -> NerfwTrainerConfig:
+    """A run's config.yml. Loading one can run code."""
+    try:
+        text = path.read_text("utf8", errors="replace")
+        check_config_is_whole(path, text)
+        config = yaml.load(text, Loader=yaml.Loader)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Give the config.yml of a run.") from error
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} names what is not installed here: {getattr(error, 'problem', error)}.") from error
+    if not isinstance(config, NerfwTrainerConfig):
+        raise InputError(f"{path} is not a nerfw run's config.yml. Give the one that `ns-train nerfw` wrote.")
+    check_version(config.format_version, path)
+    return config

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,6 +22,7 @@ from nerfw_ns.data.datamanager import NerfwDataManager, NerfwDataManagerConfig
 from nerfw_ns.engine import checkpoints
 from nerfw_ns.engine.process import tune_process
 from nerfw_ns.errors import InputError, exit_on_input_error
+from nerfw_ns.evaluation._aligning import align_pose
 from nerfw_ns.evaluation.fitting import fit_look, left_half
 from nerfw_ns.evaluation.pictures import panels
 from nerfw_ns.evaluation.scoring import (
@@ -28,11 +31,20 @@ from nerfw_ns.evaluation.scoring import (
     ms_ssim_note,
     score_photo,
     summarise,
+    tabulate_scores,
     to_uint8,
     write_scores,
 )
-from nerfw_ns.files import staged_file
+from nerfw_ns.files import check_output, output_file
 from nerfw_ns.models.base import Outputs, WildModel, WildModelConfig
+from nerfw_ns.outputs._source import TrainingRecord
+from nerfw_ns.outputs.camera_path import _read_look
+from nerfw_ns.outputs.looks import LookBook
+from nerfw_ns.outputs.views import rays_of, shrunk_into
+from nerfw_ns.storage import load_file
+
+_LOGGED_SIDE = 512
+_ALIGNED = "; training poses refined, and each test pose aligned on columns [0, W // 2)"
 
 
 @dataclass
@@ -61,16 +73,24 @@ class NerfwPipeline(VanillaPipeline):
         Pipeline.__init__(self)  # The host's own constructor can wrap a model in DDP only on CUDA.
         self.config, self.test_mode, self.world_size = config, test_mode, world_size
         self.run = config.datamanager.opened_run
+        host.refuse_splat_export()
         tune_process()
         self.datamanager = config.datamanager.setup(
             device=device, test_mode=test_mode, world_size=world_size, local_rank=local_rank
         )
         dataset = self.datamanager.train_dataset
         self.scene = self.datamanager.scene
-        model = config.model.setup(scene_box=dataset.scene_box, num_train_data=len(dataset), scene=self.scene)
-        model.held_out_look = self.held_out_look
+        model = config.model.setup(
+            scene_box=dataset.scene_box,
+            num_train_data=len(dataset),
+            scene=self.scene,
+            held_out_look=self.held_out_look,
+            held_out_pose=self._held_out_pose,
+        )
         self._model = model.to(device)
+        model.cast_rays = partial(rays_of, model)
         self._fitted: dict[tuple[int, int], Tensor] = {}
+        self._aligned: dict[tuple[int, int], Tensor] = {}
         self._announce_backend()
         if model.device.type == "cpu":
             host.prefer_quick_unwrapping()
@@ -81,9 +101,16 @@ class NerfwPipeline(VanillaPipeline):
                 device_ids=[local_rank] if model.device.type == "cuda" else None,
                 find_unused_parameters=True,
                 broadcast_buffers=False,
+                gradient_as_bucket_view=True,
             )
+            if model.device.type == "cuda" and torch.cuda.get_device_capability(model.device)[0] >= 8:
+                from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
+
+                self._model.register_comm_hook(None, bf16_compress_hook)  # It has float32's range, so the scale fits.
 
     def _announce_backend(self) -> None:
+        if self.run is None and self.config.model.backend != "torch" and comms.is_main_process():
+            CONSOLE.print("Loading the kernels. The first run on a machine compiles them, which can take a minute.")
         try:
             backend = self.model.kernels()
         except InputError:
@@ -108,7 +135,15 @@ class NerfwPipeline(VanillaPipeline):
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         checkpoints.unpack_model(self.model, loaded_state, f"The checkpoint in {self.run}")
         self.model.update_to_step(step)
-        self._fitted = {}
+        self._fitted, self._aligned = {}, {}
+        if (path := host.rendered_camera_path()) and self.run and (mix := _read_look(path)):
+            self.model._path_look = LookBook(self.model, self.run).mix(mix)
+
+    def training_record(self) -> TrainingRecord:
+        """From the checkpoint of an opened run."""
+        assert self.config.datamanager.opened_checkpoint is not None
+        state = load_file(self.config.datamanager.opened_checkpoint, lazily=True)
+        return TrainingRecord(state["step"] + 1, state["seconds"], json.loads(state["history"]))
 
     def pixels(self, photo: int) -> Tensor:
         """uint8 [height, width, 4]"""
@@ -123,9 +158,17 @@ class NerfwPipeline(VanillaPipeline):
             self._fitted[key] = fit_look(self.model, self.scene.camera(photo), left_half(self.pixels(photo)))
         return self._fitted[key]
 
+    def _held_out_pose(self, photo: int) -> Tensor:
+        """As its look, a held-out photo's pose is fitted to its left half and nothing else."""
+        key = (self.model.step, photo)
+        if key not in self._aligned:
+            pixels, look = left_half(self.pixels(photo)), self.held_out_look(photo)
+            self._aligned[key] = align_pose(self.model, self.scene.camera(photo), pixels, look)
+        return self._aligned[key]
+
     def render_photo(self, photo: int, normals: bool = False) -> Outputs:
         """A photo's own view in its own look, by its number in the scene."""
-        rays = self.scene.camera(photo).generate_rays(camera_indices=0, keep_shape=True)
+        rays = rays_of(self.model, self.scene.camera(photo))
         return self.model.render(rays, self.model.look_of(photo), photo, normals)
 
     def get_eval_image_metrics_and_images(self, step: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -133,13 +176,27 @@ class NerfwPipeline(VanillaPipeline):
         turn, held_out = self.datamanager.eval_count, self.datamanager.eval_dataset.photos
         self.datamanager.eval_count += 1
         trained = turn * 7919 % self.model.num_train_data
-        images = {f"train {k}": v for k, v in panels(self.render_photo(trained), self.pixels(trained)).items()}
+        images = {f"train {name}": picture for name, picture in panels(*self._preview(trained)).items()}
         if not held_out:
             return {}, images
-        photo = held_out[turn % len(held_out)]
-        outputs, pixels = self.render_photo(photo), self.pixels(photo)
+        outputs, pixels = self._preview(held_out[turn % len(held_out)])
         images["held out"] = torch.cat(list(panels(outputs, pixels).values()), 1)
         return score_photo(outputs["rgb"], pixels, self.scene.protocol), images
+
+    def preview_score(self, photo: int) -> dict[str, float]:
+        outputs, pixels = self._preview(photo)
+        return score_photo(outputs["rgb"], pixels, self.scene.protocol)
+
+    def _preview(self, photo: int) -> tuple[Outputs, Tensor]:
+        """`render_photo` and `pixels`, at a size that no photo can make too large for memory."""
+        camera = self.scene.camera(photo)
+        if max(int(camera.width), int(camera.height)) <= _LOGGED_SIDE:
+            return self.render_photo(photo), self.pixels(photo)
+        camera = shrunk_into(camera, _LOGGED_SIDE, _LOGGED_SIDE)
+        pixels = torch.tensor(self.datamanager.load_photo(photo, (int(camera.width), int(camera.height))))
+        fitted = photo >= self.model.num_train_data and self.scene.protocol != "whole"
+        look = fit_look(self.model, camera, left_half(pixels)) if fitted else self.model.look_of(photo)
+        return self.model.render(rays_of(self.model, camera), look, photo), pixels
 
     @exit_on_input_error()
     def get_average_eval_image_metrics(
@@ -149,6 +206,9 @@ class NerfwPipeline(VanillaPipeline):
         photos = self.datamanager.eval_dataset.photos
         if not photos:
             raise InputError(f"{self.datamanager.get_datapath()} has no test photo. Mark some in its split file.")
+        if output_path is not None:
+            for number in range(len(photos)):
+                check_output(output_path / f"eval_img_{number:04d}.png")
         notes: list[str] = []
         lpips = self._load_lpips(notes) if step is None else None
         rows = []
@@ -158,7 +218,7 @@ class NerfwPipeline(VanillaPipeline):
             scores = score_photo(rgb, pixels, self.scene.protocol, lpips)
             rows.append(PhotoScore(name, pixels.shape[1], pixels.shape[0], scores))
             if output_path is not None:
-                with staged_file(output_path / f"eval_img_{len(rows) - 1:04d}.png") as draft:
+                with output_file(output_path / f"eval_img_{len(rows) - 1:04d}.png") as draft:
                     Image.fromarray(torch.cat([pixels[..., :3], to_uint8(rgb)], 1).numpy()).save(draft)
         if step is None:
             self._record(rows, [*notes, *filter(None, [ms_ssim_note(rows)])])
@@ -168,14 +228,16 @@ class NerfwPipeline(VanillaPipeline):
         from nerfw_ns.evaluation.lpips import LpipsUnavailable, load_lpips
 
         try:
-            return load_lpips(self.model.config.lpips_net)
+            lpips = load_lpips(self.model.config.lpips_net)
         except LpipsUnavailable as reason:
             notes.append(f"LPIPS is left out: {reason}")
             return None
+        notes.append(f"LPIPS is version 0.1 on {self.model.config.lpips_net}, for images scaled to [-1, 1].")
+        return lpips
 
     def _record(self, rows: list[PhotoScore], notes: list[str]) -> None:
         facts = {
-            "protocol": PROTOCOLS[self.scene.protocol],
+            "protocol": PROTOCOLS[self.scene.protocol] + (_ALIGNED if self.model.poses else ""),
             "split": self.datamanager.test_split,
             "downscale_factor": self.scene.downscale_factor,
             "step": self.model.step,
@@ -188,5 +250,5 @@ class NerfwPipeline(VanillaPipeline):
                 notes = [*notes, f"Scores per photo: {self.run / 'scores.csv'}"]
             except InputError as error:  # A read-only run can still be scored.
                 notes = [*notes, str(error)]
-        for note in notes:
+        for note in (tabulate_scores(rows), f"Protocol: {facts['protocol']}.", *notes):
             CONSOLE.print(note, markup=False, highlight=False, soft_wrap=True)

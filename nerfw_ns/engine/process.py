@@ -1,19 +1,21 @@
 """Settings of the whole process that decide much of its speed on a CPU."""
 
 import ctypes
+import mmap
 import platform
-import warnings
 from functools import cache
 
 import torch
 
+from nerfw_ns.host._writers import silence_indexing_warnings
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_BLOCK, _BLOCKS = 30 << 20, 14
 
 
 @cache
 def tune_process() -> None:
-    # Not speed, but also for the whole process: the host's `generate_rays` would print five of these in every command.
-    warnings.filterwarnings("ignore", "Using a non-tuple sequence", module="nerfstudio")
+    silence_indexing_warnings()
     # Adam's averages for rarely read table entries decay into denormals, which are slow on most processors.
     torch.set_flush_denormal(True)
     if platform.libc_ver()[0] == "glibc":
@@ -21,3 +23,17 @@ def tune_process() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+        _ask_for_huge_pages(libc)
+
+
+def _ask_for_huge_pages(libc: ctypes.CDLL) -> None:
+    """Mark the stretch of heap that the next tensors will take. It uses no memory until they do.
+
+    With small pages, most lookups in a hash table also miss the processor's cache of addresses.
+    """
+    libc.malloc.restype = ctypes.c_size_t
+    blocks = [libc.malloc(ctypes.c_size_t(_BLOCK)) for _ in range(_BLOCKS)]
+    for block in filter(None, blocks):
+        start = ctypes.c_size_t(block - block % mmap.PAGESIZE)
+        libc.madvise(start, ctypes.c_size_t(_BLOCK + mmap.PAGESIZE), getattr(mmap, "MADV_HUGEPAGE", 0))
+        libc.free(ctypes.c_size_t(block))

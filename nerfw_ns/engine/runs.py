@@ -3,11 +3,8 @@
 from pathlib import Path
 from typing import cast
 
-import yaml
-
-from nerfw_ns.engine.config import NerfwTrainerConfig
+from nerfw_ns.engine.config import NerfwTrainerConfig, read_config
 from nerfw_ns.engine.pipeline import NerfwPipeline
-from nerfw_ns.errors import InputError
 
 
 def train(config: NerfwTrainerConfig) -> Path:
@@ -25,12 +22,5 @@ def open_run(config_path: Path) -> NerfwPipeline:
     from nerfstudio.utils.eval_utils import eval_setup
 
     config_path = config_path / "config.yml" if config_path.is_dir() else config_path
-    try:
-        config = yaml.load(config_path.read_text("utf8"), Loader=yaml.Loader)
-    except OSError as error:
-        raise InputError(f"Cannot read {config_path}: {error.strerror}. Give the config.yml of a run.") from error
-    except (yaml.YAMLError, UnicodeDecodeError):
-        config = None
-    if not isinstance(config, NerfwTrainerConfig):
-        raise InputError(f"{config_path} is not a nerfw run's config.yml. Give the one that `ns-train nerfw` wrote.")
+    read_config(config_path)
     return cast(NerfwPipeline, eval_setup(config_path)[1])

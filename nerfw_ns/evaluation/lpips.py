@@ -1,30 +1,29 @@
-"""LPIPS, version 0.1. torchmetrics ships its linear heads; the ImageNet backbone comes from torchvision's cache."""
+"""LPIPS, version 0.1 (Zhang et al. 2018). torchmetrics ships its linear heads; the backbones are torchvision's.
 
-import hashlib
-import os
-import pickle
+The variants give different numbers. NerfBaselines scores Phototourism with AlexNet, and Blender and Mip-NeRF 360
+with VGG.
+"""
+
+import socket
 from collections.abc import Callable
-from http.client import HTTPException
 from pathlib import Path
 from typing import Literal
-from urllib.request import urlopen
 
 import torch
 from jaxtyping import Float
-from rich.console import Console
-from rich.progress import wrap_file
 from torch import Tensor
 from torch.nn.functional import pad
 
-from nerfw_ns.errors import InputError
+from nerfw_ns.capture import _hub
 from nerfw_ns.evaluation.metrics import quantised_pair
-from nerfw_ns.files import staged_file
 
 BACKBONE_URLS = {
     "alex": "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",
     "vgg": "https://download.pytorch.org/models/vgg16-397923af.pth",
 }
 """torchvision's own files. Each name ends with the start of the file's SHA-256."""
+_HUB_COPIES = {"vgg": "timm/vgg16.tv_in1k"}
+"""The same weights on the Hugging Face Hub."""
 _MIN_SIDE = 32
 """Anything smaller vanishes in the backbones' pooling."""
 _TIMEOUT_SECONDS = 5
@@ -38,20 +37,20 @@ class LpipsUnavailable(Exception):
 
 def load_lpips(net: Literal["alex", "vgg"]) -> Lpips:
     """A function of a render and a photo in [0, 1]. It truncates both to 8 bits and runs on the render's device."""
-    path = _backbone_file(BACKBONE_URLS[net])
+    path = _backbone_file(net)
     # The public class downloads in its constructor, with no time limit and no way to refuse.
     from torchmetrics.functional.image.lpips import _NoTrainLpips
 
     with torch.random.fork_rng(devices=[]):
         network = _NoTrainLpips(net=net, pnet_rand=True)
     try:
-        weights = torch.load(path, map_location="cpu", weights_only=True)
+        weights = _read_weights(path)
         # torchvision's `features.3.bias` is `slice2.3.bias` here.
         network.net.load_state_dict(
             {key: weights["features." + key.partition(".")[2]] for key in network.net.state_dict()}
         )
-    except (OSError, EOFError, KeyError, RuntimeError, pickle.UnpicklingError) as error:
-        raise LpipsUnavailable(f"{path} is damaged. Delete it, and it will be downloaded again.") from error
+    except Exception as error:  # Neither loader has one error for a bad file.
+        raise LpipsUnavailable(f"{path.resolve()} is damaged. Delete it, and it will be downloaded again.") from error
 
     @torch.no_grad()
     def lpips(render: Float[Tensor, "height width 3"], photo: Float[Tensor, "height width 3"]) -> float:
@@ -63,33 +62,33 @@ def load_lpips(net: Literal["alex", "vgg"]) -> Lpips:
     return lpips
 
 
-def _backbone_file(url: str) -> Path:
+def _read_weights(path: Path) -> dict[str, Tensor]:
+    if path.suffix != ".safetensors":
+        return torch.load(path, map_location="cpu", weights_only=True)
+    from safetensors.torch import load_file
+
+    return load_file(path)
+
+
+def _backbone_file(net: str) -> Path:
+    """The file in torch's cache, or else one from the Hugging Face Hub or torchvision's address."""
+    url, offline = BACKBONE_URLS[net], _hub.offline()
     path = Path(torch.hub.get_dir()) / "checkpoints" / url.rpartition("/")[2]
     if path.is_file():
         return path
-    cure = f"Save {url} as {path}."
-    if os.environ.get("NERFW_OFFLINE", "0") not in ("", "0"):
-        raise LpipsUnavailable(f"its weights are not cached and NERFW_OFFLINE is set. {cure}")
+    patience = socket.getdefaulttimeout()
     try:
-        _download(url, path)
-    except (OSError, HTTPException, InputError) as error:
+        if net in _HUB_COPIES:
+            return _hub.hub_weights(_HUB_COPIES[net])
+        if offline:
+            raise FileNotFoundError(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        socket.setdefaulttimeout(_TIMEOUT_SECONDS)  # torch.hub would wait for ever behind a firewall.
+        torch.hub.download_url_to_file(url, str(path), hash_prefix=path.stem.rpartition("-")[2])
+        return path
+    except Exception as error:  # Each downloader raises the errors of its own HTTP library.
         reason = " ".join(str(error.__cause__ or error).split())
-        raise LpipsUnavailable(f"its weights could not be downloaded ({reason}). {cure}") from error
-    return path
-
-
-def _download(url: str, path: Path) -> None:
-    digest = hashlib.sha256()
-    with (
-        urlopen(url, timeout=_TIMEOUT_SECONDS) as response,
-        wrap_file(
-            response, response.length or 1, description="LPIPS weights", console=Console(stderr=True), transient=True
-        ) as source,
-        staged_file(path) as draft,
-        draft.open("wb") as file,
-    ):
-        while block := source.read(1 << 20):
-            digest.update(block)
-            file.write(block)
-        if not digest.hexdigest().startswith(path.stem.rpartition("-")[2]):
-            raise OSError("the checksum is wrong")
+        problem = "are not cached and NERFW_OFFLINE is set" if offline else f"could not be downloaded ({reason})"
+        raise LpipsUnavailable(f"its weights {problem}. Save {url} as {path}.") from error
+    finally:
+        socket.setdefaulttimeout(patience)

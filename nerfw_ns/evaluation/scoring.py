@@ -15,6 +15,9 @@ from nerfw_ns.evaluation.metrics import MS_SSIM_MIN_SIDE, score_image
 from nerfw_ns.files import spreadsheet_safe, staged_file
 
 METRICS = ("psnr", "ssim", "ms_ssim", "lpips")
+TITLES = {"psnr": ("PSNR", 2), "ssim": ("SSIM", 3), "ms_ssim": ("MS-SSIM", 3), "lpips": ("LPIPS", 3)}
+"""Each metric's title, and the decimals that are worth showing."""
+_MOST_LISTED = 30
 PROTOCOLS = {
     "right-half": "look fitted on columns [0, W // 2), scored on [W // 2, W), both images truncated to uint8",
     "whole": "whole image in the look of training image 0, both images truncated to uint8",
@@ -60,7 +63,21 @@ def ms_ssim_note(rows: list[PhotoScore]) -> str | None:
     small = sum("ms_ssim" not in row.scores for row in rows)
     if not small:
         return None
-    return f"MS-SSIM is left out: it needs {MS_SSIM_MIN_SIDE} px a side, and {small} of {len(rows)} photos have less."
+    return (
+        f"MS-SSIM has no mean: it needs the scored part of a photo to be at least {MS_SSIM_MIN_SIDE} px wide and high, "
+        f"and in {small} of the {len(rows)} photos it is not."
+    )
+
+
+def tabulate_scores(rows: list[PhotoScore]) -> str:
+    """A line for each photo, unless there are very many, and one for the means."""
+    means = summarise(rows, False)
+    listed = [(row.name, row.scores) for row in rows if len(rows) <= _MOST_LISTED]
+    lines = [("", *(TITLES[metric][0] for metric in means))]
+    for name, scores in (*listed, (f"Mean of {len(rows)}", means)):
+        lines.append((name, *(f"{scores[metric]:.{TITLES[metric][1]}f}" for metric in means)))
+    width = max(len(line[0]) for line in lines)
+    return "\n".join(f"{name:<{width}}" + "".join(f"{cell:>9}" for cell in cells) for name, *cells in lines)
 
 
 def write_scores(run: Path, rows: list[PhotoScore], facts: dict[str, object]) -> None:
