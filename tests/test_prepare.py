@@ -8,17 +8,18 @@ import time
 from collections import Counter
 
 import numpy as np
-import pycolmap
 import pytest
 from PIL import ExifTags, Image
 from training import train_on
 
+pycolmap = pytest.importorskip("pycolmap", "4.2")
+
+from nerfw_ns.capture.collection import read_collection
+from nerfw_ns.capture.photos import load_photo
 from nerfw_ns.cli.prepare import Prepare
-from nerfw_ns.dataparsers.collection import read_collection
-from nerfw_ns.dataparsers.photos import load_photo
 from nerfw_ns.engine.runs import open_run
 from nerfw_ns.errors import InputError
-from nerfw_ns.preparation import mapping
+from nerfw_ns.preparation import _placing, _sift, mapping
 from nerfw_ns.preparation.intake import Copy, Original, scene_names, take_in
 from nerfw_ns.preparation.pairs import PAIRS_PER_PHOTO, select_pairs
 from nerfw_ns.preparation.workspace import WORK_FOLDER
@@ -42,6 +43,14 @@ def unplaced(out):
     return dict(line.split("\t") for line in (out / "unplaced.txt").read_text().splitlines())
 
 
+def posed(folder, photos):
+    (folder / "source").mkdir()
+    for name, photo in photos.items():
+        photo.save(folder / "source" / name, quality=95)
+    Prepare(str(folder / "source"), folder / "out", feature_size=1100).main()
+    return pycolmap.Reconstruction(folder / "out" / "sparse" / "0")
+
+
 def focal_exif(millimetres, orientation=1):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
@@ -61,6 +70,65 @@ def test_tourist_photos_become_a_scene(prepared_sacre_coeur, real_data):
     assert model.num_cameras() == model.num_reg_images()
     assert model.num_points3D() > 500
     assert model.compute_mean_reprojection_error() < 1
+    assert np.std([point.color for point in model.points3D.values()]) > 20
+
+
+def test_one_camera_gives_one_lens_and_the_known_poses(door, tmp_path):
+    model = posed(tmp_path, {path.name: Image.open(path) for path in door[::2]})
+    assert (model.num_reg_images(), model.num_cameras()) == (6, 1)
+    known = pycolmap.Reconstruction(door[0].parents[1] / "sparse" / "0")
+    for path in door[2::2]:
+        ours, theirs = (
+            each.find_image_with_name(path.name).cam_from_world().rotation
+            * each.find_image_with_name(door[0].name).cam_from_world().rotation.inverse()
+            for each in (model, known)
+        )
+        assert np.degrees(ours.angle_to(theirs)) < 1
+
+
+def test_a_zoomed_photo_among_others_of_its_size_gets_its_own_lens(real_data, tmp_path):
+    paths = sorted((real_data / "captures" / "courthouse" / "images").iterdir())[:14:2]
+    photos = {path.name: Image.open(path) for path in paths}
+    size = np.array(photos[paths[3].name].size)
+    photos[paths[3].name] = photos[paths[3].name].resize(size.tolist(), box=(*size / 8, *size * 7 / 8))
+    model = posed(tmp_path, photos)
+    lengths = [model.find_image_with_name(name).camera.focal_length for name in photos]
+    assert lengths[3] / np.median(lengths) == pytest.approx(4 / 3, rel=0.05)
+
+
+def test_leftovers_get_more_features_and_a_second_chance(door, tmp_path, monkeypatch):
+    monkeypatch.setattr("nerfw_ns.preparation.features._FEATURES", 20)
+    assert posed(tmp_path, {path.name: Image.open(path) for path in door[:8:2]}).num_reg_images() == 4
+
+
+def test_features_lie_where_colmap_expects(tmp_path):
+    centres = np.array([[101.5, 80.25], [300.3, 201.6], [502.75, 330.5]])
+    grid = np.stack(np.meshgrid(np.arange(601), np.arange(403)), axis=-1) + 0.5
+    blobs = sum(np.exp(-((grid - centre) ** 2).sum(-1) / 60) * (250 - centre[1] / 4) for centre in centres)
+    for name in ("blobs.png", "blobs.jpg"):
+        Image.fromarray(blobs.astype(np.uint8)).save(tmp_path / name, quality=98)
+        for feature_size in (400, 700, 1600):
+            spots, _ = _sift.find_features(tmp_path / name, feature_size, 100)
+            assert np.linalg.norm(spots[:, None, :2] - centres, axis=2).min(0).max() < 0.25
+
+
+def test_matching_by_word_finds_most_of_what_comparing_everything_does(door):
+    found = [_sift.find_features(path, 800, 1000)[1] for path in door[:3:2]]
+    words = _sift.learn_vocabulary(found[0], 16)
+    quick, exact = (
+        set(map(tuple, _sift.match(*(_sift.index_features(each, vocabulary, 2) for each in found))))
+        for vocabulary in (words, words[:1])
+    )
+    assert len(quick & exact) > 0.9 * len(exact) > 100
+
+
+def test_only_what_most_of_a_folder_agrees_on_shares_a_lens(tmp_path):
+    shots = {"a/0": (60, 40, 28), "a/1": (60, 40, 28), "a/2": (40, 60, 28), "a/3": (60, 40, 90)}
+    shots |= {"b/4": (60, 40, 28), "b/5": (60, 40, 28), "b/6": (50, 40, 28), "b/7": (70, 40, 28)}
+    copies = [Copy(Original(name, tmp_path, None), tmp_path / f"{name[2]}.jpg", shots[name][:2]) for name in shots]
+    for copy in copies:
+        Image.new("RGB", copy.size).save(copy.path, exif=focal_exif(shots[copy.original.name][2]))
+    assert sorted(_placing.same_lens(copies)) == [["0.jpg", "1.jpg"], ["2.jpg"]]
 
 
 def test_photos_as_people_save_them(door, tmp_path):
@@ -141,10 +209,10 @@ def test_a_killed_and_an_interrupted_run_carry_on(door, tmp_path, monkeypatch):
     source.mkdir()
     for path in door[:7]:
         shutil.copyfile(path, source / path.name)
-    scratch = out / WORK_FOLDER / "scratch"
+    scratch = out / WORK_FOLDER / "scratch" / "posing"
     code = "import tyro; from nerfw_ns.cli.prepare import Prepare; tyro.cli(Prepare).main()"
     with subprocess.Popen([sys.executable, "-c", code, source, out], stdin=subprocess.DEVNULL) as run:
-        while not (scratch / "pairs.txt").exists() and run.poll() is None:
+        while not (scratch / "database.db").exists() and run.poll() is None:
             time.sleep(0.01)
         run.kill()
     assert run.returncode == -signal.SIGKILL
@@ -166,7 +234,7 @@ def test_a_killed_and_an_interrupted_run_carry_on(door, tmp_path, monkeypatch):
     assert [path.name for path in out.iterdir()] == [WORK_FOLDER]
 
     Prepare(str(source), out).main()
-    assert sizes == [3, 4, 5, 6, 7]
+    assert sizes[:5] == [3, 4, 5, 6, 7]
     assert len(read_collection(out).shots) == 7
     assert not scratch.exists()
 
@@ -198,3 +266,17 @@ def test_loose_photos_become_a_trained_scene(prepared_sacre_coeur, tmp_path):
         spread = (pixels - pixels.mean((0, 1))).square().mean()
         errors.append((pipeline.render_photo(photo)["rgb"] - pixels).square().mean() / spread)
     assert np.mean(errors) < 0.35
+
+
+def test_a_wing_that_hangs_by_a_few_matches_is_dropped():
+    from nerfw_ns.preparation.mapping import _drop_loose_photos
+
+    options = pycolmap.SyntheticDatasetOptions(num_rigs=1, num_frames_per_rig=8, num_points3D=100)
+    model = pycolmap.synthesize_dataset(options)
+    photos = sorted(model.reg_image_ids())
+    assert not _drop_loose_photos(model)
+    for at, point in enumerate(list(model.points3D.values())[3:]):
+        for photo, spot in [(sight.image_id, sight.point2D_idx) for sight in point.track.elements]:
+            if (photo in photos[:5]) == at % 2:
+                model.delete_observation(photo, spot)
+    assert _drop_loose_photos(model) and sorted(model.images) == photos[:5]

@@ -255,3 +255,34 @@ def test_a_posed_scene_that_lacks_a_photo_fails_its_check(posed, tmp_path, out):
     (source / "dense" / "images" / "train_001.png").unlink()
     with pytest.raises(InputError, match=r"train_001\.png"):
         prepare(source, out)
+
+
+@pytest.mark.parametrize("through_a_link", [False, True])
+def test_a_source_inside_the_work_folder_is_not_cleared(posed, tmp_path, out, through_a_link):
+    prepare(posed, out)
+    for entry in out.glob("[!.]*"):
+        shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+    source = kept = shutil.copytree(posed, out / WORK_FOLDER / "scratch" / "unpacked")
+    if through_a_link:
+        source = tmp_path / "links"
+        source.mkdir()
+        (source / "scene").symlink_to(kept)
+    with pytest.raises(InputError, match="would be cleared"):
+        prepare(source, out)
+    assert len(list(kept.rglob("*"))) == len(list(posed.rglob("*")))
+
+
+def test_a_work_folder_that_is_not_ours_is_not_cleared(posed, tmp_path, out):
+    mine = tmp_path / "mine" / "scratch" / "notes.txt"
+    mine.parent.mkdir(parents=True)
+    mine.write_text("mine")
+    out.mkdir()
+    (out / WORK_FOLDER).symlink_to(tmp_path / "mine")
+    with pytest.raises(InputError, match="did not make"):
+        prepare(posed, out)
+    assert mine.read_text() == "mine"
+
+
+def test_a_name_too_long_for_the_disk_gets_a_sentence(posed, tmp_path):
+    with pytest.raises(InputError, match="too long"):
+        prepare(posed, tmp_path / ("x" * 256))

@@ -1,4 +1,8 @@
-"""Unpacking zip and tar archives that may be damaged or hostile. Only plain files come out, and only inside."""
+"""Unpacking zip and tar archives that may be damaged or hostile. Only plain files come out, and only inside.
+
+The standard library decodes both formats, but its `extractall` is not used. Its filters exist only for tar; it cannot
+carry on after an interruption or stop at a size; and it takes a tar that is cut between two files for a whole one.
+"""
 
 import lzma
 import shutil
@@ -94,7 +98,7 @@ def _entries(file: IO[bytes], label: str) -> Iterator[_Entry]:
         return _tar_entries(file)
     if zipfile.is_zipfile(file):
         return _zip_entries(file, label)
-    raise InputError(f"{label} is not a whole zip or tar archive. Give a folder of photos, or an archive of one.")
+    raise InputError(f"{label} is not a whole zip or tar archive. Give photos, a video or an archive of them.")
 
 
 def _tar_entries(file: IO[bytes]) -> Iterator[_Entry]:

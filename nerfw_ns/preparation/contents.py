@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from nerfw_ns.dataparsers.limits import MAX_PHOTOS
-from nerfw_ns.dataparsers.names import PHOTO_SUFFIXES, children, locate
+from nerfw_ns.capture._llff import LLFF_FILE
+from nerfw_ns.capture._pictures import sort_pictures
+from nerfw_ns.capture.limits import MAX_PHOTOS
+from nerfw_ns.capture.names import children
 from nerfw_ns.errors import InputError
+from nerfw_ns.preparation._suffixes import MEDIA_SUFFIXES, PICTURE_SUFFIXES, UNDECODABLE_SUFFIXES, suffix_of
 from nerfw_ns.preparation.intake import Original
+from nerfw_ns.preparation.progress import say
 from nerfw_ns.preparation.sources import list_files
 
-_POSE_FILES = frozenset({"cameras.bin", "images.bin", "points3d.txt", "transforms.json", "transforms_train.json"})
+_POSE_FILES = frozenset(
+    {"cameras.bin", "images.bin", "points3d.txt", "points3d.ply", "transforms.json", "transforms_train.json", LLFF_FILE}
+)
 _LAYOUT_FOLDERS = frozenset({"dense", "sparse", "colmap", "images"})
-_MASK_FOLDERS = ("masks", "mask")
-_UNDECODABLE = frozenset({".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"})
-_PICTURES = PHOTO_SUFFIXES | _UNDECODABLE
 
 
 def unwrap(folder: Path) -> Path:
@@ -21,7 +24,7 @@ def unwrap(folder: Path) -> Path:
     while True:
         entries = children(folder)
         folders = [name for name, path in entries.items() if path.is_dir()]
-        holds_data = any(name in _POSE_FILES or _suffix(name) in _PICTURES | {".tsv"} for name in entries)
+        holds_data = any(name in _POSE_FILES or suffix_of(name) in MEDIA_SUFFIXES | {".tsv"} for name in entries)
         if len(folders) != 1 or holds_data or folders[0] in _LAYOUT_FOLDERS or entries[folders[0]].is_symlink():
             return folder
         folder = entries[folders[0]]
@@ -33,22 +36,19 @@ def has_poses(names: Sequence[str]) -> bool:
 
 def find_photos(root: Path, label: str) -> tuple[list[Original], dict[str, str]]:
     """The photos with their masks; and by name, why other pictures cannot be used."""
-    entries = children(root)
-    masks = next((entries[name] for name in _MASK_FOLDERS if name in entries and entries[name].is_dir()), None)
-    names = [name for name in list_files(root) if _suffix(name) in _PICTURES]
-    if masks:
-        names = [name for name in names if not name.startswith(masks.name + "/")]
-    if (images := entries.get("images")) and all(name.startswith(images.name + "/") for name in names):
-        root, names = images, [name.partition("/")[2] for name in names]
+    names, masks, warnings = sort_pictures(
+        root, [name for name in list_files(root) if suffix_of(name) in PICTURE_SUFFIXES]
+    )
+    for warning in warnings:
+        say(f"Warning: {warning}")
+    images = children(root).get("images")
+    prefix = images.name + "/" if images and all(name.startswith(images.name + "/") for name in names) else ""
     if len(names) > MAX_PHOTOS:
         raise InputError(f"{label} holds {len(names):,} photos, over the limit of {MAX_PHOTOS:,}. Give fewer.")
+    originals = [Original(n.removeprefix(prefix), root / n, root / masks[n] if n in masks else None) for n in names]
     rejected = {
-        name: "its format cannot be read, so export it as JPEG" for name in names if _suffix(name) in _UNDECODABLE
+        original.name: "its format cannot be read, so export it as JPEG"
+        for original in originals
+        if suffix_of(original.name) in UNDECODABLE_SUFFIXES
     }
-    names = [name for name in names if name not in rejected]
-    mask_paths = locate(names, masks) if masks else [None] * len(names)
-    return [Original(name, root / name, mask) for name, mask in zip(names, mask_paths, strict=True)], rejected
-
-
-def _suffix(name: str) -> str:
-    return PurePosixPath(name).suffix.lower()
+    return [original for original in originals if original.name not in rejected], rejected

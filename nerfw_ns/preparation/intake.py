@@ -1,4 +1,4 @@
-"""From photos as people save them to upright 8-bit JPEG and PNG files, which every tool reads alike."""
+"""From photos as people save them to upright 8-bit sRGB JPEG and PNG files, which every tool reads alike."""
 
 import os
 import re
@@ -7,16 +7,18 @@ import struct
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from PIL import ExifTags, Image
 
-from nerfw_ns.dataparsers.names import fold
-from nerfw_ns.dataparsers.photos import UnreadablePhotoError, load_photo, read_header
-from nerfw_ns.dataparsers.records import Photo
-from nerfw_ns.dataparsers.text import decode_narrow
-from nerfw_ns.files import staged_file
+from nerfw_ns.capture._colour import conversion
+from nerfw_ns.capture._developing import needs_developing
+from nerfw_ns.capture.names import fold
+from nerfw_ns.capture.photos import UnreadablePhotoError, _opened, load_photo, read_header
+from nerfw_ns.capture.records import Photo
+from nerfw_ns.capture.text import decode_narrow
+from nerfw_ns.files import discard, staged_file
 from nerfw_ns.preparation.progress import progress_bar
 
 _MIN_SIDE = 32
@@ -90,6 +92,24 @@ def scene_names(copies: Sequence[Copy]) -> list[str]:
 
 
 def _copy(original: Original, stem: Path) -> Copy:
+    for path in (stem.with_suffix(".jpg"), stem.with_suffix(".png")):
+        if path.is_file():
+            return Copy(original, path, read_header(path).size())
+    if not needs_developing(original.path):
+        return _convert(original, stem)
+    with _opened(original.path) as image:
+        developed = stem.with_suffix(".developed.png" if image.has_transparency_data else ".developed.jpg")
+        with staged_file(developed) as draft:
+            image.save(draft, quality=97, subsampling=0, exif=_focal_exif(image))
+    try:
+        return replace(_convert(replace(original, path=developed), stem), original=original)
+    except UnreadablePhotoError as error:
+        raise UnreadablePhotoError(original.path if error.path == developed else error.path, error.reason) from error
+    finally:
+        discard(developed, stem.parent)
+
+
+def _convert(original: Original, stem: Path) -> Copy:
     header = read_header(original.path)
     width, height = header.size(header.orientation)
     if min(width, height) < max(_MIN_SIDE, max(width, height) / _MAX_ASPECT):
@@ -97,24 +117,32 @@ def _copy(original: Original, stem: Path) -> Copy:
     with Image.open(original.path) as image:
         file_format = "JPEG" if image.format == "MPO" else image.format  # Phones append a second picture.
         is_plain = image.mode in ("RGB", "L") and not image.has_transparency_data and header.orientation == 1
-        exif = _focal_exif(image)
+        exif, to_srgb = _focal_exif(image), conversion(image)
     # COLMAP reads a focal length only from a JPEG.
     target_format = "JPEG" if file_format == "JPEG" or exif else "PNG"
     copy = Copy(original, stem.with_suffix(_SUFFIXES[target_format][0]), (width, height))
-    if copy.path.is_file():
+
+    is_plain = is_plain and file_format == target_format and not to_srgb
+    if is_plain and original.mask_path is None:
+        with _opened(original.path) as image:  # Only to find damage, for which a JPEG's smallest size will do.
+            image.draft("L", (1, 1))
+            image.load()
+        with staged_file(copy.path) as draft:
+            shutil.copyfile(original.path, draft)
         return copy
 
     pixels = load_photo(Photo(original.name, original.path, width, height, original.mask_path, header.orientation))
     if not pixels[..., 3].all():
         with staged_file(copy.mask_path) as draft:
             Image.fromarray(pixels[..., 3]).save(draft)
+    rgb = to_srgb(pixels[..., :3]) if to_srgb else pixels[..., :3]
     with staged_file(copy.path) as draft:
-        if is_plain and file_format == target_format:
+        if is_plain:
             shutil.copyfile(original.path, draft)
         elif target_format == "JPEG":
-            Image.fromarray(pixels[..., :3]).save(draft, quality=97, subsampling=0, exif=exif)
+            Image.fromarray(rgb).save(draft, quality=97, subsampling=0, exif=exif)
         else:
-            Image.fromarray(pixels[..., :3]).save(draft, compress_level=3)
+            Image.fromarray(rgb).save(draft, compress_level=3)
     return copy
 
 

@@ -4,13 +4,12 @@ Likeness is the dot product of VLAD vectors (Jégou et al. 2010). Their vocabula
 collection itself, so nothing is downloaded.
 """
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Float, UInt8
-from scipy.cluster.vq import kmeans2, vq
+from jaxtyping import Float
 
+from nerfw_ns.preparation._sift import Descriptors, Vocabulary, index_features, learn_vocabulary
 from nerfw_ns.preparation.progress import track
 
 _RANKS = (*range(16), 20, 28, 40, 56, 80, 112)
@@ -19,10 +18,8 @@ _SEQUENCE_STEPS = (1, 2)
 """Photos next to each other by name are often frames of one walk."""
 PAIRS_PER_PHOTO = len(_RANKS) + len(_SEQUENCE_STEPS)
 _WORDS = 32
-_VOCABULARY_SAMPLES = 40_000
+_VOCABULARY_SAMPLES = 20_000
 _BLOCK = 512
-
-Descriptors = UInt8[np.ndarray, "feature 128"]
 
 
 def select_pairs(count: int, descriptors: Callable[[int], Descriptors]) -> list[tuple[int, int]]:
@@ -42,22 +39,14 @@ def select_pairs(count: int, descriptors: Callable[[int], Descriptors]) -> list[
     return sorted(pairs)
 
 
-def _learn_vocabulary(count: int, descriptors: Callable[[int], Descriptors]) -> Float[np.ndarray, "word 128"]:
+def _learn_vocabulary(count: int, descriptors: Callable[[int], Descriptors]) -> Vocabulary:
     rng, share = np.random.default_rng(0), _VOCABULARY_SAMPLES // count + 1
-    samples = np.vstack([rng.permutation(descriptors(photo))[:share] for photo in range(count)]).astype(np.float32)
-    if len(samples) < _WORDS:
-        return np.zeros((1, samples.shape[1]), np.float32)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "One of the clusters is empty")
-        return kmeans2(samples, rng.permutation(samples)[:_WORDS], minit="matrix")[0]
+    return learn_vocabulary(np.vstack([rng.permutation(descriptors(photo))[:share] for photo in range(count)]), _WORDS)
 
 
-def _vlad(descriptors: Descriptors, vocabulary: Float[np.ndarray, "word 128"]) -> Float[np.ndarray, " summary"]:
-    residuals = np.zeros_like(vocabulary)
-    if len(descriptors):
-        features = descriptors.astype(np.float32)
-        words, _ = vq(features, vocabulary)
-        np.add.at(residuals, words, features - vocabulary[words])
+def _vlad(descriptors: Descriptors, vocabulary: Vocabulary) -> Float[np.ndarray, " summary"]:
+    shelves = index_features(descriptors, vocabulary, 1).nearest
+    residuals = np.stack([(shelf.vectors - word).sum(0) for shelf, word in zip(shelves, vocabulary, strict=True)])
     # Normalising word by word stops a repeated texture, such as foliage, from outvoting the rest.
     return _unit_rows(residuals).ravel()
 

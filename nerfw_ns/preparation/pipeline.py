@@ -1,28 +1,39 @@
 """The steps of `nerfw prepare`, in order. Each skips what an interrupted run has finished."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
-from nerfw_ns.dataparsers.collection import Collection, read_collection
+from nerfw_ns.capture.collection import Collection, read_collection
+from nerfw_ns.capture.limits import MAX_PHOTOS
 from nerfw_ns.errors import InputError
+from nerfw_ns.files import move
 from nerfw_ns.preparation.contents import has_poses, unwrap
 from nerfw_ns.preparation.progress import say, track
 from nerfw_ns.preparation.sources import Source, fetch, list_files, open_source
 from nerfw_ns.preparation.workspace import open_workspace
 
-_FEATURE_SIZES = range(256, 8193)
+_FEATURE_SIZES, _DEFAULT_FEATURE_SIZE = range(256, 8193), 1600
+_OLDEST_PYCOLMAP = (4, 2)
 
 
-def prepare_scene(source_name: str, out: Path, feature_size: int) -> Collection:
-    """Make `out` a scene from the source, and read it back as training would."""
+def prepare_scene(
+    source_name: str | Sequence[str], out: Path, feature_size: int, frames: int | None = None
+) -> Collection:
+    """Make `out` a scene from one source or several, and read it back as training would."""
     if feature_size not in _FEATURE_SIZES:
         raise InputError(f"--feature-size is {feature_size}. Give {_FEATURE_SIZES[0]} to {_FEATURE_SIZES[-1]} pixels.")
+    if frames is not None and not 1 <= frames <= MAX_PHOTOS:
+        raise InputError(f"--frames is {frames}. Give 1 to {MAX_PHOTOS:,}.")
     try:
-        source = open_source(source_name)
-        with open_workspace(out, source, feature_size) as workspace:
+        named = map(open_source, [source_name] if isinstance(source_name, str) else source_name)
+        sources = list({source.location: source for source in named}.values())
+        if not sources:
+            raise InputError(f"There is no source for {out}. Give photos or a video first, and then the new folder.")
+        with open_workspace(out, sources, feature_size, frames) as workspace:
             if not workspace.ready.is_dir():
                 workspace.scratch.mkdir(exist_ok=True)
-                _build(source, workspace.scratch, feature_size).rename(workspace.ready)
+                move(_build(sources, workspace.scratch, feature_size, frames), workspace.ready)
             workspace.publish()
     except OSError as error:
         raise InputError(
@@ -31,14 +42,42 @@ def prepare_scene(source_name: str, out: Path, feature_size: int) -> Collection:
     return read_collection(out)
 
 
-def _build(source: Source, scratch: Path, feature_size: int) -> Path:
+def _build(sources: Sequence[Source], scratch: Path, feature_size: int, frames: int | None) -> Path:
     """A finished scene's folder, somewhere below `scratch`."""
-    root = unwrap(fetch(source, scratch))
-    names = list_files(root)
-    if not has_poses(names):
-        from nerfw_ns.preparation.posing import pose_photos
+    roots = []
+    for number, source in enumerate(sources):
+        home = scratch / f"source-{number}" if number else scratch
+        home.mkdir(exist_ok=True)
+        roots.append(root := unwrap(fetch(source, home)))
+        if root.is_dir() and has_poses(names := list_files(root)):
+            if len(sources) > 1 or frames is not None:
+                raise InputError(
+                    f"{source.label} has poses already, so it takes no other source and no --frames. "
+                    "To pose its photos anew, give their folder."
+                )
+            return _keep_poses(source, root, names, scratch)
+    labels = [source.label for source in sources]
+    _require_pycolmap(labels[0])
+    from nerfw_ns.preparation.posing import _pose_sources
 
-        return pose_photos(root, source.label, scratch, feature_size)
+    return _pose_sources(roots, labels, scratch / "posing", feature_size, frames)
+
+
+def _require_pycolmap(label: str) -> None:
+    """Installing nerfw-ns leaves an older one alone, as other tools may depend on it."""
+    try:
+        from pycolmap import __version__ as version
+    except ImportError:
+        version = ""
+    if not version or tuple(map(int, version.split(".")[:2])) < _OLDEST_PYCOLMAP:
+        raise InputError(
+            f"{label} has no poses, and finding them needs pycolmap 4.2 or newer, but {version or 'none'} is "
+            "installed. Run `pip install --upgrade pycolmap`, which leaves torch alone. If it has no wheel for this "
+            "machine, or hloc needs the old one, pose the photos with `ns-process-data` and train on its output."
+        )
+
+
+def _keep_poses(source: Source, root: Path, names: Sequence[str], scratch: Path) -> Path:
     say(f"{source.label} has poses already, so they are kept.")
     if not source.local_folder:
         return root

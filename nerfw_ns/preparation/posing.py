@@ -8,46 +8,51 @@ from pathlib import Path
 import pycolmap
 from PIL import Image
 
-from nerfw_ns.dataparsers.collection import read_collection
-from nerfw_ns.dataparsers.splits import write_split
-from nerfw_ns.dataparsers.text import counted, some
+from nerfw_ns.capture.collection import read_collection
+from nerfw_ns.capture.splits import write_split
+from nerfw_ns.capture.text import counted, some
 from nerfw_ns.errors import InputError
-from nerfw_ns.preparation.contents import find_photos
-from nerfw_ns.preparation.features import extract_features, match_features, thread_count
+from nerfw_ns.files import discard
+from nerfw_ns.preparation._gathering import gather
+from nerfw_ns.preparation._placing import place
+from nerfw_ns.preparation._verdict import UNPLACED_FILE as UNPLACED_FILE
+from nerfw_ns.preparation._verdict import verdict, write_unplaced
+from nerfw_ns.preparation.features import thread_count
 from nerfw_ns.preparation.intake import Copy, scene_names, take_in
-from nerfw_ns.preparation.mapping import MIN_PLACED, reconstruct
+from nerfw_ns.preparation.mapping import MIN_PLACED
 from nerfw_ns.preparation.progress import say
-
-UNPLACED_FILE = "unplaced.txt"
 
 
 def pose_photos(root: Path, label: str, scratch: Path, feature_size: int) -> Path:
-    """Build a scene below `scratch` from the photos in `root`, and return its folder."""
-    originals, unplaced = find_photos(root, label)
-    photos, database = scratch / "photos", scratch / "database.db"
-    copies, unreadable = take_in(originals, photos, thread_count())
+    """Build a scene below `scratch` from the photos and videos in `root`, and return its folder."""
+    return _pose_sources([root], [label], scratch, feature_size, None)
+
+
+def _pose_sources(
+    roots: Sequence[Path], labels: Sequence[str], scratch: Path, feature_size: int, frames: int | None
+) -> Path:
+    label = some(labels, 3)
+    originals, unplaced = gather(roots, labels, scratch / "frames", frames)
+    copies, unreadable = take_in(originals, scratch / "photos", thread_count())
     unplaced |= unreadable
     if len(copies) < MIN_PLACED:
         raise InputError(
             f"{label} holds {counted(len(copies), 'usable photo')} and no poses. "
-            f"Give at least {MIN_PLACED} overlapping photos, as JPEG, PNG, TIFF or WebP."
+            f"Give at least {MIN_PLACED} overlapping photos, or a video in which the camera moves."
             + (f" Unusable: {some(_with_reasons(unplaced), 5)}." if unplaced else "")
         )
 
-    pycolmap.logging.logtostderr, pycolmap.logging.minloglevel = True, int(pycolmap.logging.FATAL)
     try:
-        extract_features(database, photos, {copy.path.name: max(copy.size) for copy in copies}, feature_size)
-        match_features(database)
-        models = reconstruct(database, photos, scratch / "snapshots")
+        models = place(copies, scratch, feature_size)
     except RuntimeError as error:
         raise InputError(
-            f"COLMAP failed on {database}: {error}. If the disk is full, free some space and run the same command "
+            f"COLMAP failed in {scratch}: {error}. If the disk is full, free some space and run the same command "
             f"again. Otherwise delete {scratch} first."
         ) from error
-    if not models or models[0].num_reg_images() < MIN_PLACED:
+    if not models:
         raise InputError(
             f"Fewer than {MIN_PLACED} of the {len(copies)} photos in {label} fit together. "
-            "Add sharp photos that overlap and were taken from different spots, or raise --feature-size."
+            "Add sharp photos that overlap, taken from different spots, or raise `nerfw prepare --feature-size`."
         )
 
     groups = [{model.image(image_id).name for image_id in model.reg_image_ids()} for model in models]
@@ -56,15 +61,15 @@ def pose_photos(root: Path, label: str, scratch: Path, feature_size: int) -> Pat
             unplaced[copy.original.name] = _why_unplaced(copy.path.name, groups)
     placed = [copy for copy in copies if copy.path.name in groups[0]]
     scene = scratch / "scene"
+    discard(scene, scratch)
     _write_scene(scene, models[0], placed, unplaced)
-    say(f"Placed {len(placed)} of {len(placed) + len(unplaced)} photos.")
-    if unplaced:
-        say(f"Not placed, as {UNPLACED_FILE} lists: {some(_with_reasons(unplaced), 10)}.")
+    for line in verdict(scene):
+        say(line)
     return scene
 
 
 def _why_unplaced(name: str, groups: Sequence[set[str]]) -> str:
-    group = next((group for group in groups if name in group and len(group) >= MIN_PLACED), None)
+    group = next((group for group in groups if name in group), None)
     return f"it is in a separate group of {len(group)} photos" if group else "it shares too little with the others"
 
 
@@ -75,8 +80,6 @@ def _with_reasons(unplaced: Mapping[str, str]) -> list[str]:
 def _write_scene(
     scene: Path, model: pycolmap.Reconstruction, placed: Sequence[Copy], unplaced: Mapping[str, str]
 ) -> None:
-    if scene.exists():
-        shutil.rmtree(scene)
     images = {image.name: image for image in model.images.values()}
     any_masks = any(copy.mask_path.is_file() for copy in placed)
     for copy, name in zip(placed, scene_names(placed), strict=True):
@@ -91,8 +94,7 @@ def _write_scene(
                 Image.new("L", copy.size, 255).save(mask)
     (scene / "sparse" / "0").mkdir(parents=True)
     model.write_binary(scene / "sparse" / "0")
-    lines = "".join(f"{name}\t{reason}\n" for name, reason in sorted(unplaced.items()))
-    (scene / UNPLACED_FILE).write_text(lines, encoding="utf-8", errors="surrogateescape")
+    write_unplaced(scene, unplaced)
     # Reading the scene back proves that the model was written whole, and keeps suspect photos out of the test split.
     split = read_collection(scene).listed
     write_split(scene / "split.tsv", split.train, split.test)

@@ -1,17 +1,18 @@
-"""Where the photos come from: a folder, an archive or an fsspec URL. A source is only ever read."""
+"""Where the photos come from: a folder, an archive, one photo or video, or a URL. A source is only ever read."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nerfw_ns.dataparsers.names import is_litter
-from nerfw_ns.dataparsers.text import counted, some
+from nerfw_ns.capture.names import _walk, is_litter
+from nerfw_ns.capture.text import counted, some
 from nerfw_ns.errors import InputError
+from nerfw_ns.files import discard, move
 from nerfw_ns.preparation import archives
+from nerfw_ns.preparation._suffixes import MEDIA_SUFFIXES, suffix_of
 from nerfw_ns.preparation.progress import progress_bar, say, track
 
 _BLOCK = 8 << 20
@@ -35,10 +36,12 @@ class Source:
     """By path below a folder. An archive is its own single file."""
     remote: Any = None
     """The fsspec file system, unless the source is on a local disk."""
+    is_lone_file: bool = False
+    """One photo or video."""
 
     @property
     def local_folder(self) -> Path | None:
-        return None if self.remote or self.is_archive else Path(self.location)
+        return None if self.remote or self.is_archive or self.is_lone_file else Path(self.location)
 
 
 def open_source(text: str) -> Source:
@@ -54,6 +57,8 @@ def open_source(text: str) -> Source:
             return _local_source(text, Path(path))
         info = remote.info(path)
         if info["type"] != "directory":
+            if suffix_of(name := path.partition("?")[0].rpartition("/")[2]) in MEDIA_SUFFIXES:
+                return Source(text, text, False, {name: _remote_file(path, info)}, remote, is_lone_file=True)
             return Source(text, text, True, {"archive": _remote_file(path, info)}, remote)
         files = {
             name.removeprefix(path.rstrip("/")).lstrip("/"): _remote_file(name, details)
@@ -65,9 +70,9 @@ def open_source(text: str) -> Source:
 
 
 def fetch(source: Source, scratch: Path) -> Path:
-    """A local folder with the source's files: the source itself, or a copy below `scratch`."""
-    if source.local_folder:
-        return source.local_folder
+    """The source as a local folder or a lone file: the source itself, or a copy below `scratch`."""
+    if not (source.remote or source.is_archive):
+        return Path(source.location)
     folder = scratch / "files"
     if sum(file.size or 0 for file in source.files.values()) > archives.MAX_UNPACKED_BYTES:
         raise _too_large(source)
@@ -75,7 +80,7 @@ def fetch(source: Source, scratch: Path) -> Path:
         folder.mkdir(exist_ok=True)
         for name in track(list(source.files), "Downloading"):
             _download(source, source.files[name], folder / archives.relative_path(name, source.label), lambda _: None)
-        return folder
+        return folder / archives.relative_path(min(source.files), source.label) if source.is_lone_file else folder
 
     unpacked = scratch / "unpacked"
     if not unpacked.is_dir():
@@ -86,12 +91,13 @@ def fetch(source: Source, scratch: Path) -> Path:
         try:
             left_out = archives.unpack(download if source.remote else Path(file.path), folder, source.label)
         except InputError:
-            shutil.rmtree(scratch)
+            discard(folder, scratch)
+            discard(download, scratch)
             raise
         if left_out:
             say(f"Left out {counted(len(left_out), 'link')} in {source.label}: {some(left_out)}.")
-        folder.rename(unpacked)
-        download.unlink(missing_ok=True)
+        move(folder, unpacked)
+        discard(download, scratch)
     return unpacked
 
 
@@ -101,29 +107,21 @@ def list_files(folder: Path) -> list[str]:
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot list {error.filename}: {error.strerror}. Make it readable, or move it away.")
 
-    found: list[str] = []
-    visited = set()
-    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        real = os.path.realpath(parent)
-        folders[:] = [] if real in visited else sorted(name for name in folders if not is_litter(name))
-        if real not in visited:
-            paths = (Path(parent, name) for name in files if not is_litter(name))
-            found += [path.relative_to(folder).as_posix() for path in paths if path.is_file()]
-        visited.add(real)
-    return sorted(found)
+    return sorted(name for name in _walk(folder, refuse) if (folder / name).is_file())
 
 
 def _local_source(label: str, path: Path) -> Source:
-    path = Path(os.path.realpath(path.expanduser()))
+    given, path = path.expanduser().absolute(), Path(os.path.realpath(path.expanduser()))
     if not label or not (path.is_dir() or path.is_file()):
         raise InputError(
-            f"{label or repr(label)} does not exist. Give a folder of photos, a zip or tar file, or a URL."
+            f"{label or repr(label)} does not exist. Give a folder of photos, a video, a zip or tar file, or a URL."
         )
     if not os.access(path, os.R_OK):
         raise InputError(f"Cannot read {label}. Check its permissions.")
+    lone = path.is_file() and suffix_of(given.name) in MEDIA_SUFFIXES
     paths = {name: path / name for name in list_files(path)} if path.is_dir() else {"archive": path}
     files = {name: File(str(file), (stat := file.stat()).st_size, str(stat.st_mtime)) for name, file in paths.items()}
-    return Source(label, str(path), path.is_file(), files)
+    return Source(label, str(given if lone else path), path.is_file() and not lone, files, is_lone_file=lone)
 
 
 def _remote_file(path: str, info: dict[str, Any]) -> File:
@@ -158,7 +156,7 @@ def _download(source: Source, file: File, target: Path, report: Callable[[int], 
             source.remote.get_file(file.path, str(partial), callback=Callback(hooks={"progress": arrived}))
         if file.size and partial.stat().st_size != file.size:
             raise OSError(f"{partial.stat().st_size:,} bytes of {file.path} arrived instead of {file.size:,}")
-    partial.rename(target)
+    move(partial, target)
 
 
 def _continue_download(remote: Any, file: File, partial: Path, report: Callable[[int], None]) -> bool:

@@ -6,17 +6,16 @@ rename when the scene is complete, and stays, empty, as the mark of a finished r
 
 import hashlib
 import json
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from nerfw_ns.dataparsers.names import children, is_litter
+from nerfw_ns.capture.names import children, is_litter
 from nerfw_ns.errors import InputError
-from nerfw_ns.files import staged_file
+from nerfw_ns.files import discard, move, staged_file
 from nerfw_ns.preparation.progress import say
 from nerfw_ns.preparation.sources import Source
 
@@ -37,25 +36,32 @@ class Workspace:
 
     def publish(self) -> None:
         """Move the scene from `ready` into the output folder, replacing nothing."""
-        self.scratch.mkdir(exist_ok=True)
         for entry in sorted(self.ready.iterdir()):
-            target = (self.scratch if is_litter(entry.name) else self.out) / entry.name
-            if target.exists() or target.is_symlink():
-                raise InputError(f"{target} is in the way of the scene. Move it away and run the same command again.")
-            entry.rename(target)
-        shutil.rmtree(self.scratch, ignore_errors=True)
+            if is_litter(entry.name):
+                discard(entry, self.ready)
+            else:
+                move(entry, self.out / entry.name)
+        with suppress(OSError):
+            discard(self.scratch, self.out / WORK_FOLDER)
 
 
 @contextmanager
-def open_workspace(out: Path, source: Source, feature_size: int) -> Iterator[Workspace]:
+def open_workspace(
+    out: Path, source: Source | Sequence[Source], feature_size: int, frames: int | None = None
+) -> Iterator[Workspace]:
     """Claim `out`, keeping earlier work only if it was for the same files and settings."""
-    if source.local_folder and out.resolve().is_relative_to(source.local_folder):
-        raise InputError(f"{out} is inside {source.label}, which is never written to. Choose a folder outside it.")
+    sources = [source] if isinstance(source, Source) else source
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Give the name of a new or empty folder.")
-    workspace, record = Workspace(out), out / WORK_FOLDER / "job.json"
-    # Only a digest is kept: a URL may hold a password, and prepared scenes get passed on.
-    job = json.dumps({"digest": hashlib.sha256(ascii((source.files, feature_size)).encode()).hexdigest()}) + "\n"
+    workspace, work, record = Workspace(out), out / WORK_FOLDER, out / WORK_FOLDER / "job.json"
+    for each in sources:
+        if each.local_folder and out.resolve().is_relative_to(each.local_folder):
+            raise InputError(f"{out} is inside {each.label}, which is never written to. Choose a folder outside it.")
+        if not each.remote and any(Path(f.path).resolve().is_relative_to(work.resolve()) for f in each.files.values()):
+            raise InputError(f"{each.label} has files in {work}, which would be cleared. Choose another output folder.")
+    if not record.is_file() and children(work).keys() - {"lock"}:
+        raise InputError(f"{work} holds files that `nerfw prepare` did not make. Move it away, or give another folder.")
+    job = json.dumps({"digest": _digest(sources, feature_size, frames)}) + "\n"
 
     def same_job() -> bool:
         return record.is_file() and record.read_text() == job
@@ -63,8 +69,8 @@ def open_workspace(out: Path, source: Source, feature_size: int) -> Iterator[Wor
     if children(out) and not same_job():
         what = "a scene from other files or settings" if workspace.ready.is_dir() else "files"
         raise InputError(f"{out} already holds {what}, and nothing is overwritten. Give a new or empty folder.")
-    record.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(record.with_name("lock"), timeout=0)
+    work.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(work / "lock", timeout=0)
     try:
         lock.acquire()
     except Timeout as error:
@@ -73,15 +79,20 @@ def open_workspace(out: Path, source: Source, feature_size: int) -> Iterator[Wor
         if not same_job():
             if workspace.scratch.is_dir():
                 say("The source or settings changed since the unfinished run, so this one starts afresh.")
-            for stale in (workspace.scratch, workspace.ready):
-                if stale.exists():
-                    shutil.rmtree(stale)
+            discard(workspace.scratch, work)
+            discard(workspace.ready, work)
             with staged_file(record) as draft:
                 draft.write_text(job)
         elif workspace.scratch.is_dir():
             say("Carrying on from the unfinished run.")
         elif workspace.ready.is_dir() and not children(out) and not children(workspace.ready):
-            shutil.rmtree(workspace.ready)  # The user deleted the scene, but not the hidden folder.
+            discard(workspace.ready, work)  # The user deleted the scene, but not the hidden folder.
         yield workspace
     finally:
         lock.release()
+
+
+def _digest(sources: Sequence[Source], feature_size: int, frames: int | None) -> str:
+    """Only this is kept of a job: a URL may hold a password, and prepared scenes get passed on."""
+    job = (*(source.files for source in sources), feature_size, *([] if frames is None else [frames]))
+    return hashlib.sha256(ascii(job).encode()).hexdigest()
