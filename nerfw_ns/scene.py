@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from jaxtyping import Float, UInt8
+from jaxtyping import Bool, Float, UInt8
 from nerfstudio.cameras.cameras import Cameras
 from PIL import Image
 from torch import Tensor
@@ -46,6 +46,18 @@ class Scene:
     """The dataparser's settings, to tell when a command asks for other data or another size."""
     thumbnails: list[UInt8[Tensor, " jpeg"]]
     """Of the training photos."""
+    transform64: Float[Tensor, "3 4"] | None = None
+    """`transform` before it was rounded to float32, which is decimetres off in map coordinates."""
+    distance_maps: Float[Tensor, "photo row column"] | None = None
+    support_maps: Float[Tensor, "photo row column"] | None = None
+    open_sky: Bool[Tensor, " photo"] | None = None
+    sights: Float[Tensor, "sight 4"] | None = None
+    """These four are the `Evidence` of `data/_evidence.py`. Runs of format 1 have none, and no part that needs it."""
+
+    @property
+    def exact_transform(self) -> Float[Tensor, "3 4"]:
+        """In float64."""
+        return self.transform.double() if self.transform64 is None else self.transform64
 
     @property
     def train_names(self) -> list[str]:

@@ -1,9 +1,15 @@
 import os
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 os.environ["NERFW_OFFLINE"] = "1"
+os.environ["HF_HUB_CACHE"] = str(Path(__file__).with_name("no models"))  # Results must not depend on what is cached.
+if "PYTEST_XDIST_WORKER" in os.environ:  # Threads that share a core with another worker's mostly wait for each other.
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, os.cpu_count() // 2)))
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 
@@ -25,14 +31,26 @@ def private_cache(tmp_path_factory):
     os.environ["NERFW_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
+def made_once(tmp_path_factory, name, make):
+    """A folder that `make` fills, for all the workers of one session."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            folder.mkdir()
+            make(folder)
+    return folder
+
+
 @pytest.fixture(scope="session")
 def demo_scene(tmp_path_factory):
     """The generated landmark, small. Copy it before changing it."""
     from nerfw_ns.demo.generate import generate_scene
 
-    folder = tmp_path_factory.mktemp("demo") / "scene"
-    generate_scene(folder, num_train=40, num_test=3, width=96)
-    return folder
+    def make(folder):
+        generate_scene(folder / "scene", num_train=40, num_test=3, width=96)
+
+    return made_once(tmp_path_factory, "shared-demo", make) / "scene"
 
 
 @pytest.fixture(scope="session")
@@ -42,4 +60,25 @@ def demo_run(demo_scene, tmp_path_factory):
 
     if reused := os.environ.get("NERFW_TEST_RUN"):
         return Path(reused)
-    return train_on(demo_scene, tmp_path_factory.mktemp("run"), steps=1000)
+    trained = made_once(tmp_path_factory, "shared-run", lambda folder: train_on(demo_scene, folder, steps=1000))
+    return next(shutil.copytree(trained, tmp_path_factory.mktemp("run") / "copy").rglob("config.yml"))
+
+
+@pytest.fixture(autouse=True)
+def subnormals_for_hypothesis(request):
+    """Opening a run makes the whole process flush subnormal numbers, and Hypothesis refuses to draw floats then."""
+    if request.node.get_closest_marker("hypothesis") and "torch" in sys.modules:
+        sys.modules["torch"].set_flush_denormal(False)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        # The resolver rule also stops what a page's routes cannot see, such as the browser's own requests.
+        flags = ["--enable-unsafe-swiftshader", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        yield playwright.chromium.launch(executable_path=chromium, args=flags)

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 
 def test_the_stored_results_fill_an_emptied_page_as_it_stands(tmp_path):
     text = (ROOT / "docs" / "benchmarks.md").read_text("utf8")
-    emptied = re.sub(r"(?m)^(\|.*|Not measured\.)\n", "", text)
+    emptied = re.sub(r"(?m)^(\|.*\n|Not measured\.\n)+(?=<!-- end)", "", text)
     assert len(emptied) < len(text)
     page = tmp_path / "benchmarks.md"
     page.write_text(emptied, "utf8")

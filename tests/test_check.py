@@ -9,9 +9,11 @@ import tyro
 from PIL import Image
 from tiny_scenes import gradient, parse, tiny_scene
 
+from nerfw_ns.capture.limits import CPU_MAX_SIDE, GPU_MAX_SIDE
+from nerfw_ns.capture.splits import write_split
 from nerfw_ns.cli.check import Check
-from nerfw_ns.dataparsers.splits import write_split
 from nerfw_ns.errors import InputError
+from nerfw_ns.presets import nerfw_config
 
 
 def check(*arguments):
@@ -79,3 +81,22 @@ def test_picture(root, capsys):
         pixels = np.asarray(picture.convert("RGB"))
     for train_then_suspect in ((31, 119, 180), (214, 39, 40)):
         assert (pixels == train_then_suspect).all(axis=2).any()
+
+
+def test_sizes_are_those_that_training_uses_on_each_device(tmp_path, capsys):
+    scene = tiny_scene(photos=4)
+    scene.write_model(tmp_path / "sparse")
+    (tmp_path / "images").mkdir()
+    width = 4 * (max(CPU_MAX_SIDE, GPU_MAX_SIDE) // 3)
+    for name in scene.names:
+        Image.new("RGB", (width, 3 * width // 4)).save(tmp_path / "images" / name)
+    check(tmp_path, "--json")
+    report = json.loads(capsys.readouterr().out)
+    for cuda, prefix in ((False, ""), (True, "gpu_")):
+        side = nerfw_config(cuda).pipeline.datamanager.dataparser.max_side
+        photo = parse(tmp_path, max_side=side)[1].photos[0]
+        assert width // report[f"{prefix}downscale_factor"] == photo.width
+        assert report[f"{prefix}cache_bytes"] == 4 * 4 * photo.width * photo.height
+
+    check(tmp_path, "--max-side", width)
+    assert capsys.readouterr().out.count("`ns-train nerfw` uses downscale factor 1,") == 2

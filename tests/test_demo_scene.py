@@ -42,6 +42,7 @@ def test_split_model_and_photos_agree(scene, model):
 
 
 def test_tracks_reproject_exactly_and_miss_the_passers_by(scene, model):
+    pytest.importorskip("pycolmap", "4.2")
     assert model.is_valid()
     assert min(point.track.length() for point in model.points3D.values()) >= 2
     for image in model.images.values():

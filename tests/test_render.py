@@ -12,7 +12,7 @@ from nerfstudio.cameras.cameras import Cameras
 from PIL import Image
 from run_copies import DAY, DUSK, camera_path, copy_run, frames_of, gap, nerfw, picture, warmth
 
-from nerfw_ns.dataparsers.colmap import read_model
+from nerfw_ns.capture.colmap import read_model
 from nerfw_ns.engine.runs import open_run
 from nerfw_ns.errors import InputError
 from nerfw_ns.outputs.camera_path import read_camera_path
@@ -40,7 +40,7 @@ def test_flight_from_day_to_dusk(run, tmp_path, monkeypatch, name, width):
     assert frames.shape == (4, 38, width, 3)
     assert warmth(frames[0]) + 0.03 < warmth(frames[2]) < warmth(frames[3])
     assert warmth(frames[0, :4]) < -0.1  # The sky is at the top.
-    assert [path.name for path in tmp_path.iterdir()] == [name]
+    assert [path.name for path in tmp_path.iterdir() if path.name != ".nerfw-outputs"] == [name]
 
 
 def test_fixed_camera_shows_the_photo_without_its_people(run, demo_scene, tmp_path):
@@ -69,9 +69,24 @@ def test_camera_path_gives_the_hosts_views(run, model, tmp_path):
     assert poses[1, :, 3].allclose(poses[[0, 2], :, 3].mean(0), atol=1e-5)
 
 
+def test_a_paths_look_is_used_by_both_commands_unless_another_is_given(run, model, tmp_path):
+    from nerfstudio.scripts.render import RenderCameraPath
+
+    path, look = tmp_path / "path.json", {"first": DAY, "second": DUSK, "blend": 0.75, "shifts": [0, 0]}
+    path.write_text(json.dumps(camera_path(run, 1) | {"nerfw_look": look}))
+    rays = get_path_from_json(camera_path(run, 1)).generate_rays(0)
+    blend, day = (model.render(rays, model.looks.of(0).lerp(model.looks.of(2), t))["rgb"].numpy() for t in (0.75, 0))
+    assert gap(frames_of(nerfw("render", run, tmp_path / "ours", "--camera-path", path)), blend) < 0.005
+    assert gap(frames_of(nerfw("render", run, tmp_path / "day", "--camera-path", path, "--looks", DAY)), day) < 0.005
+    options = {"camera_path_filename": path, "output_format": "images", "image_format": "png"}
+    RenderCameraPath(run, output_path=tmp_path / "hosts", **options).main()
+    assert gap(frames_of(tmp_path / "hosts"), blend) < 0.005 < gap(blend, day)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
+        ({"nerfw_look": {"first": DAY}}, "not a usable camera path"),
         ({"camera_path": []}, "lists no cameras"),
         ({"camera_path": [{"fov": 50}]}, "no 'camera_to_world'"),
         ({"camera_path": [{"camera_to_world": [0] * 16, "fov": 50}]}, "not a pose"),
@@ -99,7 +114,7 @@ def pose_file(demo_scene, folder, name, change=lambda pose: pose):
     return "--new-photo", folder / "new.jpg", "--new-pose", folder / "pose.json"
 
 
-def test_look_fitted_to_a_new_photo_can_be_saved(run, demo_scene, tmp_path):
+def test_look_fitted_to_a_new_photo_can_be_saved(run, demo_scene, tmp_path, capsys):
     name = "test_002.png"
     clean = picture(demo_scene / "clean" / name)
     view = ("--fixed-camera", name, "--height", clean.shape[0], "--width", clean.shape[1], "--frames", 1)
@@ -109,6 +124,13 @@ def test_look_fitted_to_a_new_photo_can_be_saved(run, demo_scene, tmp_path):
     colmap = ("--new-photo", demo_scene / "clean" / name, "--new-pose", demo_scene / "dense" / "sparse")
     from_colmap = frames_of(nerfw("render", run, tmp_path / "c", *view, *colmap))
     assert gap(fitted, clean) < 0.04 and gap(fitted, saved) == 0 and gap(fitted, from_colmap) < 0.01
+    assert "Warning" not in capsys.readouterr().out
+
+
+def test_new_pose_that_does_not_fit_gets_a_warning(run, demo_scene, tmp_path, capsys):
+    new = pose_file(demo_scene, tmp_path, DAY, lambda pose: pose + np.outer(pose[:, 0] + pose[:, 1], (0, 0, 0, 1.5)))
+    assert len(frames_of(nerfw("render", run, tmp_path / "out", *new, "--frames", 1, "--width", 16))) == 1
+    assert "pose.json does not fit new.jpg" in capsys.readouterr().out
 
 
 def test_new_photo_that_faces_away(run, demo_scene, tmp_path):
@@ -123,7 +145,8 @@ def test_new_photo_that_faces_away(run, demo_scene, tmp_path):
         ("out.mp4", ["--looks", "trian_012.png"], r"no photo or saved look .* nearest names: train_012\.png"),
         ("out.mp4", ["--looks", "test_000.png"], "needs the run's photos"),
         ("out.mp4", ["--frames", "0"], "--frames is 0"),
-        ("out.mp4", ["--new-photo", "a.jpg"], "go together"),
+        ("out.mp4", ["--new-pose", "a.json"], "Give that photo too"),
+        ("out.mp4", ["--new-photo", "a.jpg"], r"Cannot read a\.jpg"),
         ("out.avi", [], r"\.mp4 or \.gif"),
     ],
 )
@@ -146,7 +169,10 @@ def test_failed_render_keeps_the_earlier_one(tmp_path, name):
         write_video(tmp_path / name, greys(2, fail=True), (16, 16), 25)
     assert np.allclose(frames_of(tmp_path / name).mean((1, 2, 3)) * 255, [0, 50, 100, 150], atol=4)
     write_video(tmp_path / name, greys(2), (16, 16), 25)
-    assert len(frames_of(tmp_path / name)) == 2 and len(list(tmp_path.iterdir())) == 1
+    assert len(frames_of(tmp_path / name)) == 2 and {path.name for path in tmp_path.iterdir()} == {
+        name,
+        ".nerfw-outputs",
+    }
 
 
 def test_encoder_failure_is_reported(tmp_path):
@@ -186,6 +212,25 @@ def ring(degrees, height=0.5):
     right = torch.stack([-angles.sin(), angles.cos(), 0 * angles], -1)
     cameras = Cameras(torch.stack([right, torch.linalg.cross(back, right), back, 3 * back], -1), 50.0, 50.0, 32.0, 24.0)
     return SimpleNamespace(points=torch.empty(0, 3), cameras=cameras, train_names=degrees)
+
+
+def test_an_object_in_a_room_is_circled_in_frames_that_stand_upright_like_its_photos():
+    scene = ring(list(range(0, 360, 20)))
+    scene.cameras = Cameras(scene.cameras.camera_to_worlds, 50.0, 50.0, 18.0, 32.0)
+    scene.points = torch.rand(500, 3, generator=torch.Generator().manual_seed(0)) * 0.6 + torch.tensor([0, 0, 0.5])
+    orbit = Orbit(scene)
+    assert orbit.target.norm() < 0.05 and orbit.frame_size() == (480, 640)
+    assert Orbit(ring([0, 30])).frame_size() == (640, 480)
+
+
+def test_photos_along_a_corridor_get_a_flight_along_it():
+    poses = torch.tensor([[0.0, 0, -1, 0], [-1, 0, 0, 0], [0, 1, 0, 0]]).repeat(40, 1, 1)  # They look along +x.
+    poses[:, 0, 3] = torch.linspace(-1, 1, 40)
+    walls = torch.cartesian_prod(torch.linspace(-1.4, 1.4, 60), torch.tensor([-0.1, 0.1]), torch.tensor([-0.1, 0.1]))
+    scene = SimpleNamespace(points=walls, cameras=Cameras(poses, 50.0, 50.0, 32.0, 24.0), train_names=range(40))
+    flight = Orbit(scene).cameras(60, 64, 48).camera_to_worlds
+    assert flight[:, 1:, 3].abs().max() < 0.01 and flight[:, 0, 3].max() - flight[:, 0, 3].min() > 0.3
+    assert flight[:, :, :3].allclose(poses[0, :, :3], atol=1e-4)
 
 
 @pytest.mark.parametrize(

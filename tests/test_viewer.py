@@ -1,9 +1,10 @@
 """The real viewer, in headless Chromium."""
 
 import io
+import json
 import os
 import re
-import shutil
+import shlex
 import socket
 import subprocess
 import sys
@@ -12,31 +13,22 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import pytest
 from PIL import Image
-from run_copies import DAY, DUSK, copy_run, gap, rename_photos, warmth
+from playwright.sync_api import expect
+from run_copies import DAY, DUSK, copy_run, frames_of, gap, rename_photos, warmth
 
+from nerfw_ns.cli.main import main
+from nerfw_ns.scene import Scene
 from nerfw_ns.storage import load_file
+from nerfw_ns.viewer._floor import floor_of
 
+expect.set_options(timeout=60_000)
 ODD_NAME = "{window.ran=1} <b>x</b> [a](b) *c* www.example.com.png"
 # Without a GPU, redrawing the page at 60 Hz would take the processor from the viewer.
 SLOW_ANIMATION = """
 window.requestAnimationFrame = (draw) => setTimeout(() => draw(performance.now()), 250);
 window.cancelAnimationFrame = clearTimeout;
 """
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        # The resolver rule also stops what a page's routes cannot see, such as the browser's own requests.
-        flags = ["--enable-unsafe-swiftshader", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        yield playwright.chromium.launch(executable_path=chromium, args=flags)
 
 
 @contextmanager
@@ -65,8 +57,8 @@ class Tab:
 
     def __init__(self, browser, address, size=(800, 600), max_res=120):
         self.page = browser.new_page(viewport={"width": size[0], "height": size[1]})
-        self.page.set_default_timeout(120_000)
-        self.frames, self.errors, self.max_res = [], [], max_res
+        self.page.set_default_timeout(60_000)
+        self.frames, self.errors, self.max_res, self.size = [], [], max_res, None
         self.page.route(
             "**/*", lambda r: r.continue_() if r.request.url.startswith(f"http://{address}/") else r.abort()
         )
@@ -90,13 +82,25 @@ class Tab:
         self.field(label).click()
         self.page.get_by_role("option", name=option, exact=True).click()
 
+    def command(self):
+        """From the message on the screen, which is then closed."""
+        words = shlex.split(self.page.get_by_role("dialog").get_by_role("code").inner_text())
+        self.page.get_by_role("button", name="Close", exact=True).click()
+        return words
+
     def frame(self, wanted=lambda frame: True):
         """Wait until the latest frame is at full size and as wanted."""
         deadline = time.monotonic() + 90
-        while not (self.frames and max(self.frames[-1].shape) == self.max_res and wanted(self.frames[-1])):
+        while not (self.frames and max(self.frames[-1].shape) == self.max_res and wanted(self._latest())):
             assert time.monotonic() < deadline, f"no such frame among {[frame.shape for frame in self.frames]}"
             self.page.wait_for_timeout(100)
-        return self.frames[-1]
+        return self._latest()
+
+    def _latest(self):
+        """The host rounds a frame's shorter side up or down, by how fast the last one came. Frames get one shape."""
+        frame = Image.fromarray((255 * self.frames[-1]).round().astype(np.uint8))
+        self.size = self.size or frame.size
+        return np.asarray(frame.resize(self.size)) / 255
 
 
 def test_panel_on_a_run_without_its_photos(browser, demo_run, tmp_path):
@@ -123,12 +127,39 @@ def test_panel_on_a_run_without_its_photos(browser, demo_run, tmp_path):
         page.get_by_text("Save", exact=True).click()
         tab.field("Look name").fill("late afternoon")
         page.get_by_role("button", name="Save look").click()
-        page.get_by_text("Saved. Use it with").wait_for()
+        assert tab.command()[:6] == ["nerfw", "render", "--load-config", str(config), "--looks", "late afternoon"]
+        expect(tab.field("Blend")).to_have_value("0")  # Or it would be applied to the saved look again.
+        page.get_by_role("button", name="Save look").click()
+        page.get_by_role("dialog").get_by_text("exists already").wait_for()
+        page.get_by_role("button", name="Cancel").click()
         codes = load_file(next(config.parent.glob("*/*.ckpt")))["pipeline"]["_model.looks.codes"]
         assert load_file(config.parent / "looks" / "late afternoon.pt")["code"].allclose(
             codes[[0, 2]].mean(0), atol=1e-5
         )
 
+        page.get_by_text("Render", exact=True).click()
+        page.get_by_role("button", name="Add Keyframe").click()
+        page.mouse.move(100, 300)
+        for _ in range(4):
+            page.mouse.wheel(0, 600)
+            page.wait_for_timeout(400)
+        tab.frame(lambda frame: gap(frame, between) > 0.03)
+        page.get_by_role("button", name="Add Keyframe").click()
+        page.get_by_role("button", name="Generate Command").first.click()
+        command = tab.command()
+        path = Path(command[command.index("--camera-path") + 1])
+        assert path.parent == config.parent / "camera_paths"
+        last = np.reshape(json.loads(path.read_text())["keyframes"][-1]["matrix"], (4, 4))[:3, 3]
+        assert np.append(last, 1) @ floor_of(Scene.load(config.parent)) > -0.02  # Zooming out stayed above ground.
+        size = ("--width", between.shape[1], "--height", between.shape[0], "--frames", 1)
+        main([*command[1:-1], str(tmp_path / "video"), *map(str, size)])
+        assert gap(frames_of(tmp_path / "video")[0], between) < 0.025  # The look and the field of view on screen.
+
+        tab.choose("Kind of light", "overcast")
+        expect(page.locator("button:has(img)").first).to_have_text("overcast")
+        tile = page.locator("button:has(img)").nth(1)
+        tile.click()
+        expect(tab.field("Look")).to_have_value(tile.get_attribute("title"))
         page.get_by_role("button", name="Go to photo").click()
         tab.frame(lambda frame: gap(frame, between) > 0.03)
 

@@ -17,8 +17,8 @@ from nerfw_ns.engine.runs import open_run
 from nerfw_ns.models.exports import on_surfaces
 from nerfw_ns.outputs.looks import LookBook
 from nerfw_ns.outputs.orbit import Orbit
-from nerfw_ns.outputs.views import ViewRenderer, shrunk_into
-from nerfw_ns.viewer.controls import MENU_PHOTOS, Controls
+from nerfw_ns.outputs.views import ViewRenderer, rays_of, shrunk_into
+from nerfw_ns.viewer.controls import Controls
 from nerfw_ns.viewer.frames import Choice, Frames
 
 
@@ -45,7 +45,7 @@ def test_new_look_reshades_until_the_camera_or_the_weights_change(pipeline, came
     model.step += 1
     renderer.render(cameras[:1], model.looks.of(2))
     assert model.march_rays.call_count == 9
-    fresh = model.render(cameras.generate_rays(0), model.looks.of(2), normals=True)
+    fresh = model.render(rays_of(model, cameras[:1]), model.looks.of(2), normals=True)
     assert all(cached[name].allclose(value, atol=1e-5) for name, value in fresh.items())
 
 
@@ -77,7 +77,7 @@ def test_panel_takes_over_only_in_a_viewer(pipeline, cameras, tmp_path):
     model, camera = pipeline.model, cameras[:1]
     camera.metadata = {"cam_idx": 0}
     default, day, dusk = (
-        model.render(camera.generate_rays(0), look)["rgb"]
+        model.render(rays_of(model, camera), look)["rgb"]
         for look in (model.looks.default(), model.looks.of(0), model.looks.of(2))
     )
     assert pipeline.appearance_panel and model.get_outputs_for_camera(camera)["rgb"].equal(day)
@@ -92,9 +92,16 @@ def test_panel_takes_over_only_in_a_viewer(pipeline, cameras, tmp_path):
         assert panel.controls.first.value == DUSK
 
         viewer.init_scene(pipeline.datamanager.train_dataset, "completed")
+        model.get_outputs_for_camera(camera)
+        assert not any(handle.visible for handle in viewer.camera_handles.values())
+        viewer.toggle_cameravis_button()
         for view, hidden in ((pipeline.scene.camera(5), True), (pipeline.scene.camera(6), False)):
             model.get_outputs_for_camera(shrunk_into(view, 8, 8))
             assert viewer.camera_handles[5].visible != hidden
+        panel.controls.layer.value = "photo: static"
+        model.get_outputs_for_camera(camera)
+        assert not any(handle.visible for handle in viewer.camera_handles.values())
+        panel.controls.layer.value = "free view"
 
         # The host's tracer, which raises at any line, sees nothing of the kernels.
         traced, earlier = set(), sys.gettrace()
@@ -117,9 +124,9 @@ def test_menus_stay_short_with_3000_photos(pipeline, tmp_path):
     scene = replace(pipeline.scene, names=names, splits={"train": list(range(3000))}, thumbnails=thumbnails)
     server = viser.ViserServer(host="127.0.0.1", verbose=False)
     try:
-        book = LookBook(SimpleNamespace(scene=scene, config=pipeline.model.config), tmp_path)
+        book = LookBook(SimpleNamespace(scene=scene, config=pipeline.model.config, step=0), tmp_path)
         controls = Controls(server.gui, book, Mock(), Mock(), Mock())
-        assert controls.search.visible and len(controls.first.options) == MENU_PHOTOS + 1
+        assert controls.search.visible and controls.first.options == ("default",)
         controls.search.value = "299"
         controls.choose_photo(2500)
         assert {"2999.jpg", "0299.jpg", "2500.jpg"} < set(controls.first.options) and len(controls.first.options) < 20

@@ -11,12 +11,15 @@ import tyro
 from rich.console import Console
 from rich.progress import track
 
+from nerfw_ns.capture._pictures import sort_pictures
+from nerfw_ns.capture.collection import Collection, Shot, read_collection
+from nerfw_ns.capture.inspection import Kind, Problem, unreadable
+from nerfw_ns.capture.limits import CPU_MAX_SIDE, GPU_MAX_SIDE
+from nerfw_ns.capture.names import photo_files
+from nerfw_ns.capture.photos import UnreadablePhotoError, load_photo
+from nerfw_ns.capture.records import MaskChoice
+from nerfw_ns.capture.text import counted, some
 from nerfw_ns.data.cache import BYTES_PER_PIXEL, cache_folder, decoding_threads
-from nerfw_ns.dataparsers.collection import DEFAULT_MAX_SIDE, Collection, Shot, read_collection
-from nerfw_ns.dataparsers.inspection import Kind, Problem, unreadable
-from nerfw_ns.dataparsers.names import photo_files
-from nerfw_ns.dataparsers.photos import UnreadablePhotoError, load_photo
-from nerfw_ns.dataparsers.text import counted, some
 from nerfw_ns.errors import InputError
 
 _PRIVATE_BYTES = 1_400_000_000
@@ -35,41 +38,47 @@ class Check:
     """Draw the cameras and sparse points into this file, such as cameras.png."""
     downscale_factor: float | None = None
     """As for nerfw-data. By default it follows from max-side."""
-    max_side: int = DEFAULT_MAX_SIDE
-    """As for nerfw-data."""
+    max_side: int | None = None
+    """As for nerfw-data. By default, sizes are reported for what `ns-train nerfw` uses on a CPU and on a GPU."""
     split_file: Path | None = None
     """As for nerfw-data."""
     skip_missing: bool = False
     """As for nerfw-data."""
+    masks: MaskChoice = "auto"
+    """As for nerfw-data."""
 
     def main(self) -> None:
         try:
-            collection = self._read()
+            if self.picture is not None:
+                from nerfw_ns.capture.picture import _check_picture_path, draw_collection  # matplotlib imports slowly.
+
+                _check_picture_path(self.picture)
+            collection = on_gpu = _decoded(self._read(CPU_MAX_SIDE))
+            if self.max_side is None and self.downscale_factor is None:
+                on_gpu = self._read(GPU_MAX_SIDE)
         except InputError as error:
             if self.json:
                 print(json.dumps({"ok": False, "train": 0, "val": 0, "test": 0, "errors": [str(error)]}))
             raise
-        report = _report(collection)
+        report = _report(collection, on_gpu)
         text = json.dumps(report, indent=2) if self.json else _summary(report)
         encoding = sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
         if self.picture is not None:
-            from nerfw_ns.dataparsers.picture import draw_collection  # matplotlib is slow to import.
-
             draw_collection(collection, self.picture)
             print(f"Wrote {self.picture}", file=sys.stderr)
         if report["errors"]:
             raise InputError("\n".join(report["errors"]))
 
-    def _read(self) -> Collection:
-        collection = read_collection(
+    def _read(self, default_side: int) -> Collection:
+        return read_collection(
             self.data,
             split_file=self.split_file,
             downscale_factor=self.downscale_factor,
-            max_side=self.max_side,
+            max_side=default_side if self.max_side is None else self.max_side,
             skip_missing=self.skip_missing,
+            masks=self.masks,
         )
-        return _decoded(collection)
 
 
 def _decoded(collection: Collection) -> Collection:
@@ -93,12 +102,16 @@ def _decoded(collection: Collection) -> Collection:
     return replace(collection, shots=shots, problems=[*collection.problems, *problems.values()])
 
 
-def _report(collection: Collection) -> dict[str, Any]:
+def _report(collection: Collection, on_gpu: Collection) -> dict[str, Any]:
     layout, split = collection.layout, collection.split
     posed = [view.name for view in layout.reconstruction.views]
     listed = {*split.train, *split.val, *split.test}
-    cache_bytes = BYTES_PER_PIXEL * sum(shot.photo.width * shot.photo.height for shot in collection.shots.values())
     errors = collection.errors()
+
+    def cache_bytes(sized: Collection) -> int:
+        photos = (shot.photo for name, shot in sized.shots.items() if name in collection.shots)
+        return BYTES_PER_PIXEL * sum(photo.width * photo.height for photo in photos)
+
     return {
         "ok": not errors,
         "layout": layout.kind,
@@ -110,8 +123,10 @@ def _report(collection: Collection) -> dict[str, Any]:
         "points": len(collection.point_indices),
         "masks": sum(shot.photo.mask_path is not None for shot in collection.shots.values()),
         "downscale_factor": collection.downscale_factor,
+        "gpu_downscale_factor": on_gpu.downscale_factor,
         "memory_bytes": _PRIVATE_BYTES,
-        "cache_bytes": cache_bytes,
+        "cache_bytes": cache_bytes(collection),
+        "gpu_cache_bytes": cache_bytes(on_gpu),
         **{kind: [problem.name for problem in collection.problems if problem.kind == kind] for kind in get_args(Kind)},
         "not_in_split": [name for name in posed if name not in listed],
         "not_posed": _unposed(collection, posed),
@@ -126,7 +141,7 @@ def _unposed(collection: Collection, posed: list[str]) -> list[str]:
     if images == collection.layout.root:
         return []
     used = {images / name for name in posed} | {shot.photo.path for shot in collection.shots.values()}
-    return [name for name in photo_files(images) if images / name not in used]
+    return [name for name in sort_pictures(images, photo_files(images)).photos if images / name not in used]
 
 
 def _summary(report: dict[str, Any]) -> str:
@@ -134,14 +149,16 @@ def _summary(report: dict[str, Any]) -> str:
     rows = {
         "Layout": report["layout"],
         "Poses": f"{report['model']}: {counted(report['posed'], 'photo')}, {counted(report['points'], 'point')} in use",
-        "Photos": f"{report['images']}, at downscale factor {report['downscale_factor']:g}",
+        "Photos": report["images"],
         "Masks": report["masks"] and counted(report["masks"], "photo"),
         "Split": f"{counts}, " + (f"from {report['split_file']}" if report["split_file"] else "generated"),
         "Not in split": some(report["not_in_split"]),
         "Not posed": some(report["not_posed"]),
-        "Memory": f"about {report['memory_bytes'] / 1e9:.1f} GB to train, "
-        f"plus {report['cache_bytes'] / 1e6:,.0f} MB mapped from {cache_folder()}",
+        "Memory": f"about {report['memory_bytes'] / 1e9:.1f} GB to train, plus a photo cache in {cache_folder()}",
     }
+    for title, prefix in (("On a CPU", ""), ("On a GPU", "gpu_")):
+        factor, size = report[f"{prefix}downscale_factor"], report[f"{prefix}cache_bytes"]
+        rows[title] = f"`ns-train nerfw` uses downscale factor {factor:g}, and {size / 1e6:,.0f} MB of photo cache"
     lines = [f"{title:<14}{value}" for title, value in rows.items() if value]
     lines += [f"Warning: {warning}" for warning in report["warnings"]]
     return "\n".join([*lines, "Ready to train." if report["ok"] else "Training would stop."])

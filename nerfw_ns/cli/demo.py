@@ -6,6 +6,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import nerfw_ns
+from nerfw_ns._settings import Range
+from nerfw_ns.files import check_output, output_file
+
 
 @dataclass
 class Demo:
@@ -17,30 +21,21 @@ class Demo:
     """How long to train."""
 
     def main(self) -> None:
-        import torch
-
         from nerfw_ns.demo.generate import generate_scene
-        from nerfw_ns.engine.runs import open_run, train
         from nerfw_ns.evaluation.pictures import contact_sheet
-        from nerfw_ns.files import staged_file, staged_folder
-        from nerfw_ns.presets import nerfw_config
 
+        Range(1e-6).check("--minutes", self.minutes)
+        check_output(self.output_path / "demo.png")
         scene = self.output_path / "scene"
-        with staged_folder(scene) as draft:
-            generate_scene(draft)
-        config = nerfw_config(torch.cuda.is_available())
-        config.pipeline.datamanager.data, config.output_dir, config.experiment_name = scene, self.output_path, "runs"
-        config.max_minutes, config.vis = self.minutes, "tensorboard"
-        config_path = train(config)
-
-        pipeline = open_run(config_path)
-        scores = pipeline.get_average_eval_image_metrics()
+        generate_scene(scene)
+        run = nerfw_ns.train(scene, output_dir=self.output_path, experiment_name="runs", max_minutes=self.minutes)
+        scores, pipeline = run.score(), run.pipeline
         sheet = contact_sheet([(pipeline.render_photo(photo), pipeline.pixels(photo)) for photo in range(1, 5)])
-        with staged_file(self.output_path / "demo.png") as draft:
+        with output_file(self.output_path / "demo.png") as draft:
             sheet.save(draft)
 
         beside_python = Path(sys.executable).parent / "ns-viewer"
         viewer = str(beside_python) if beside_python.exists() and not shutil.which("ns-viewer") else "ns-viewer"
         print(f"Held-out photos, right halves: PSNR {scores['psnr']:.2f} dB, SSIM {scores['ssim']:.3f}")
         print(f"Photo, static, transient, uncertainty and depth: {self.output_path / 'demo.png'}")
-        print(f"Look around with:\n  {shlex.join([viewer, '--load-config', str(config_path)])}")
+        print(f"Look around with:\n  {shlex.join([viewer, '--load-config', str(run.folder / 'config.yml')])}")

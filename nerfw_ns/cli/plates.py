@@ -4,6 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import nerfw_ns
+from nerfw_ns.capture.text import counted
+from nerfw_ns.files import check_output
+
 
 @dataclass
 class Plates:
@@ -12,22 +16,23 @@ class Plates:
     load_config: Path
     """The run's config.yml."""
     output_path: Path
-    """A folder. It gets static/, matte/, cleaned/ and depth/."""
+    """A folder. It gets static/, matte/, cleaned/, unseen/ and depth/."""
     photos: tuple[str, ...] = ()
     """Only these photos, by name."""
     full_size: bool = False
     """Work at the size of the photos' files, not at the size that was trained on."""
     depth_format: Literal["npy", "tiff"] = "npy"
     """Either holds 32-bit floats: distance along the camera's axis in the input's units, and 0 for sky."""
+    new_photos: tuple[Path, ...] = ()
+    """Files of photos from outside the run. They need no pose, and are cleaned at their own size."""
+    remove: Path | None = None
+    """A mask that is white on more things to remove, or a folder of masks that are named as the mattes are."""
+    keep: Path | None = None
+    """The same, for things that must stay."""
 
     def main(self) -> None:
-        from nerfw_ns.dataparsers.text import counted
-        from nerfw_ns.engine.runs import open_run
-        from nerfw_ns.outputs.naming import find_photo
-        from nerfw_ns.outputs.plates import write_plates
-
-        pipeline = open_run(self.load_config)
-        scene = pipeline.scene
-        photos = sorted({find_photo(scene, name) for name in self.photos or scene.names})
-        write_plates(pipeline, photos, self.output_path, self.full_size, self.depth_format)
-        print(f"Wrote plates of {counted(len(photos), 'photo')} to {self.output_path}.")
+        check_output(self.output_path, [])
+        count = nerfw_ns.open_run(self.load_config).write_plates(
+            self.output_path, self.photos, self.full_size, self.depth_format, self.new_photos, self.remove, self.keep
+        )
+        print(f"Wrote plates of {counted(count, 'photo')} to {self.output_path}.")

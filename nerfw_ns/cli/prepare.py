@@ -3,23 +3,28 @@
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import tyro
 
 from nerfw_ns.errors import InputError
 
+_ONE_OR_MORE = tyro.conf.arg(constructor=list[str], metavar="SOURCE [SOURCE ...]")
+
 
 @dataclass
 class Prepare:
-    """Pose a collection of photos and write a scene to train on. If interrupted, run it again to carry on."""
+    """Pose photos and videos of one place and write a scene to train on. If interrupted, run it again to carry on."""
 
-    source: tyro.conf.Positional[str]
-    """A folder, a zip or tar archive, or an fsspec URL. A scene that has poses is only unpacked and checked."""
+    source: Annotated[tyro.conf.Positional[str | list[str]], _ONE_OR_MORE]
+    """Folders, videos, photos, zip or tar archives, or fsspec URLs. A scene with poses is only unpacked and checked."""
     out: tyro.conf.Positional[Path]
     """A new or empty folder for the scene."""
     feature_size: int = 1600
     """Longest side, in pixels, at which features are found. Larger photos are shrunk for this, and those of at most
     half this size are doubled. More finds more points and takes longer. The scene keeps the photos' own size."""
+    frames: int | None = None
+    """How many frames to take from each video, at most. By default it follows from how far the camera moves."""
 
     def main(self) -> None:
         from nerfw_ns.preparation.pipeline import prepare_scene
@@ -27,7 +32,7 @@ class Prepare:
 
         out = self.out.expanduser()
         try:
-            scene = prepare_scene(self.source, out, self.feature_size)
+            scene = prepare_scene(self.source, out, self.feature_size, self.frames)
         except KeyboardInterrupt:
             say("Stopped. Run the same command again to carry on.")
             raise SystemExit(130) from None

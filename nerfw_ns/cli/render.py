@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import nerfw_ns
 from nerfw_ns.errors import InputError
 
 if TYPE_CHECKING:
-    from nerfw_ns.outputs.looks import Look, LookBook
+    from nerfstudio.cameras.cameras import Cameras
+
+    from nerfw_ns._api import Code
 
 HOME = "home"
 MAX_SIDE = 8192
@@ -25,23 +29,23 @@ class Render:
     output_path: Path
     """An .mp4, a .gif, or a folder for numbered frames."""
     looks: tuple[str, ...] = ()
-    """Photo names, saved looks or `default`. Several are blended in turn, from the first frame to the last."""
+    """Words such as `night`, photo names, saved looks or `default`. Several are blended in turn."""
     tour: int = 0
     """Blend through this many of the most varied looks and back to the first, in place of --looks."""
     camera_path: Path | None = None
-    """Follow this path, exported from the viewer's Render tab."""
+    """Follow this path, exported from the viewer's Render tab. Without other looks, it has the one that it records."""
     fixed_camera: str | None = None
-    """Hold the camera where this photo was taken, or at `home`, and change only the look."""
+    """Hold the camera at `home`, or where this photo was taken, and change only the look. It may be the --new-photo."""
     new_photo: Path | None = None
     """Fit a look to this photo, which need not be one of the run's. It comes after any other looks."""
     new_pose: Path | None = None
-    """A transforms.json or COLMAP model folder with the new photo's pose, in the coordinates of the run's input."""
+    """The new photo's pose, in the input's coordinates: a transforms.json or COLMAP folder. By default it is found."""
     save_look: str | None = None
     """Keep the new photo's look with the run, under this name."""
     width: int | None = None
-    """By default 640, or the camera path's. With only one of width and height, the frame keeps its shape."""
+    """By default the camera path's, or 640, or 480 for upright photos. Given one side, the frame keeps its shape."""
     height: int | None = None
-    """By default 480, or the camera path's."""
+    """By default the camera path's, or 480, or 640 for upright photos."""
     frames: int | None = None
     """By default 120, or the camera path's."""
     fps: float | None = None
@@ -50,33 +54,28 @@ class Render:
     def main(self) -> None:
         self._check_flags()
 
-        from nerfw_ns.engine.runs import open_run
         from nerfw_ns.outputs.camera_path import read_camera_path
-        from nerfw_ns.outputs.flythrough import render_video
-        from nerfw_ns.outputs.looks import LookBook, blend_through
-        from nerfw_ns.outputs.naming import find_photo
         from nerfw_ns.outputs.orbit import Orbit
         from nerfw_ns.outputs.video import check_video_path, encodable_size
-        from nerfw_ns.outputs.views import cropped_to
 
-        check_video_path(self.output_path)
         path = None if self.camera_path is None else read_camera_path(self.camera_path)
-        size = self._size(640, 480) if path is None else self._size(path.width, path.height)
-        width, height = encodable_size(self.output_path, *size)
         frames = self.frames or (120 if path is None else len(path.poses))
         fps = self.fps or (frames / path.seconds if path is not None and path.seconds else 25)
+        check_video_path(self.output_path, frames)
 
-        pipeline = open_run(self.load_config)
-        assert pipeline.run is not None
-        scene = pipeline.scene
+        run = nerfw_ns.open_run(self.load_config)
+        shape = Orbit(run.pipeline.scene).frame_size() if path is None else (path.width, path.height)
+        width, height = encodable_size(self.output_path, *self._size(*shape))
+        new_camera, new_look = self._new_photo(run)
         if path is not None:
             cameras = path.cameras(frames, width, height)
-        elif self.fixed_camera in (None, HOME):
-            cameras = Orbit(scene).cameras(frames if self.fixed_camera is None else 1, width, height)
+        elif self.fixed_camera is None:
+            cameras = run.orbit(frames, width, height)
         else:
-            cameras = cropped_to(scene.camera(find_photo(scene, str(self.fixed_camera), others=[HOME])), width, height)
-        looks = blend_through(self._looks(LookBook(pipeline.model, pipeline.run)), frames)
-        render_video(pipeline.model, cameras, looks, self.output_path, fps, None if path is None else path.crop)
+            cameras = self._held(run, self.fixed_camera, new_camera, width, height)
+        looks = self._looks(run, new_look) or [run._book.mix(path.look) if path and path.look else "default"]
+        with nullcontext() if path is None else path.backdrop():
+            run.write_video(self.output_path, cameras, looks, frames, fps, None if path is None else path.crop)
         print(f"Wrote {self.output_path}: {frames} frames of {width}x{height}.")
 
     def _check_flags(self) -> None:
@@ -88,8 +87,8 @@ class Render:
             raise InputError("Give either --looks, or --tour with a number above 0.")
         if self.camera_path is not None and self.fixed_camera is not None:
             raise InputError("Give either --camera-path or --fixed-camera.")
-        if (self.new_photo is None) != (self.new_pose is None):
-            raise InputError("--new-photo and --new-pose go together: a look is fitted to a photo with a pose.")
+        if self.new_pose is not None and self.new_photo is None:
+            raise InputError("--new-pose is the pose of a --new-photo. Give that photo too.")
         if self.save_look is not None and self.new_photo is None:
             raise InputError("--save-look keeps the look of a --new-photo. Give one, or save a look in the viewer.")
 
@@ -100,24 +99,40 @@ class Render:
             raise InputError(f"{size[0]}x{size[1]} is too large. Give a --width and --height of at most {MAX_SIDE}.")
         return size
 
-    def _looks(self, book: LookBook) -> list[Look]:
-        from nerfw_ns.outputs.looks import varied_photos
-        from nerfw_ns.outputs.new_photo import fit_new_photo
+    def _new_photo(self, run: nerfw_ns.Run) -> tuple[Cameras | None, Code | None]:
+        """Its camera, if that had to be found, and its look."""
+        if self.new_photo is None:
+            return None, None
+        if self.new_pose is not None:
+            return None, run.fit_look(self.new_photo, self.new_pose)
+        print(f"Finding where {self.new_photo} was taken.")
+        return run.locate(self.new_photo)
 
-        model = book.model
-        looks = [book.find(name) for name in self.looks]
+    def _held(self, run: nerfw_ns.Run, name: str, new_camera: Cameras | None, width: int, height: int) -> Cameras:
+        """The run's own photos come first, if one has the new photo's name."""
+        from nerfw_ns.outputs.views import cropped_to
+
+        try:
+            return run.camera(name, width, height)
+        except InputError:
+            if self.new_photo is None or Path(name).name != self.new_photo.name:
+                raise
+        if new_camera is None:
+            raise InputError(f"--fixed-camera {name} holds the camera that is found for it. Leave out --new-pose.")
+        return cropped_to(new_camera, width, height)
+
+    def _looks(self, run: nerfw_ns.Run, new_look: Code | None) -> list[Any]:
+        looks: list[Any] = list(self.looks)
         # A fixed camera in a fixed look would be a still picture.
-        tour = self.tour or (4 if self.fixed_camera is not None and not looks and self.new_photo is None else 0)
-        if tour:
-            photos = varied_photos(model, tour)
-            print("Looks:", *(model.scene.names[photo] for photo in photos))
-            looks = [model.looks.of(photo) for photo in (*photos, photos[0])]
-        if self.new_photo is not None and self.new_pose is not None:
+        if tour := self.tour or (4 if self.fixed_camera is not None and not looks and self.new_photo is None else 0):
+            looks = run.varied_looks(tour)
+            words = {photo: word for word, photos in run.look_groups().items() for photo in photos}
+            print("Looks:", *(f"{look} ({words[look]})" if words else look for look in looks))
+            looks.append(looks[0])
+        if new_look is not None:
+            looks.append(new_look)
             if self.save_look is not None:
-                book.check_name(self.save_look)
-            looks.append(fit_new_photo(model, self.new_photo, self.new_pose))
-            if self.save_look is not None:
-                print(f"Saved the look as {book.save(self.save_look, looks[-1])}.")
-        if looks and not model.config.use_appearance:
+                print(f"Saved the look as {run.save_look(self.save_look, looks[-1])}.")
+        if looks and not run.pipeline.model.config.use_appearance:
             print("This run was trained without appearance codes, so all its looks are the same.")
-        return looks or [model.looks.default()]
+        return looks

@@ -1,14 +1,17 @@
 """`nerfw report`"""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
+import nerfw_ns
 from nerfw_ns.errors import InputError
+from nerfw_ns.files import check_output
 
 
 @dataclass
 class Report:
-    """Write one self-contained HTML page with a run's scores, loss curves, separated photos and looks."""
+    """Write one self-contained HTML page that says whether a run is good, and what to do if it is not."""
 
     load_config: Path
     """The run's config.yml."""
@@ -23,11 +26,9 @@ class Report:
         if min(self.num_photos, self.num_looks) < 0:
             raise InputError("--num-photos and --num-looks cannot be negative. Give 0 to leave that part out.")
 
-        from nerfw_ns.engine.runs import open_run
-        from nerfw_ns.outputs.report import write_report
-
         path = self.output_path
-        if path.is_dir() or not path.suffix:
+        if os.path.isdir(path) or not path.suffix:
             path /= "report.html"
-        write_report(open_run(self.load_config), path, self.num_photos, self.num_looks)
+        check_output(path)
+        nerfw_ns.open_run(self.load_config).write_report(path, self.num_photos, self.num_looks)
         print(f"Wrote {path}.")

@@ -7,14 +7,14 @@ from PIL import Image
 from rich.console import Console
 from rich.progress import track
 
-from nerfw_ns.dataparsers.splits import write_split
+from nerfw_ns.capture.splits import write_split
 from nerfw_ns.demo.camera import Camera
 from nerfw_ns.demo.crowd import add_crowd
 from nerfw_ns.demo.light import WEATHERS, Light
 from nerfw_ns.demo.sparse import View, write_sparse_model
 from nerfw_ns.demo.tracer import Canvas
 from nerfw_ns.errors import InputError
-from nerfw_ns.files import staged_folder
+from nerfw_ns.files import output_folder
 
 _TRAIN_ARC = np.radians(75)
 """To either side of the temple's front."""
@@ -44,7 +44,8 @@ def generate_scene(folder: Path, *, num_train: int = 60, num_test: int = 4, widt
         for names, arc, crowded in ((train_names, _TRAIN_ARC, True), (test_names, _TEST_ARC, False))
         for index, (name, azimuth) in enumerate(zip(names, _spread(rng, len(names), arc), strict=True))
     ]
-    with staged_folder(folder) as draft:
+    # No files are planned, so that a copy of this very scene is accepted whoever wrote it. The work takes seconds.
+    with output_folder(folder) as draft:
         views = []
         for name, azimuth, weather, crowded in track(
             shots, "Photographing the demo scene", console=Console(stderr=True), transient=True

@@ -1,15 +1,18 @@
-"""Looks by name: a photo's, the default one, or one that was saved with the run as `looks/NAME.pt`."""
+"""Looks by name: a photo's, a kind of light's, the default one, or one that was saved as `looks/NAME.pt`."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from nerfw_ns.capture.names import NameIndex
 from nerfw_ns.errors import InputError
 from nerfw_ns.models.base import WildModel
+from nerfw_ns.outputs._lights import WORDS, Lights
 from nerfw_ns.outputs.naming import find_photo
 from nerfw_ns.storage import FORMAT_VERSION, check_version, load_file, save_file
 
@@ -18,24 +21,75 @@ Look = Float[Tensor, " code"]
 _SAVED_NAME = re.compile(r"\w([\w .-]{0,58}\w)?")
 
 
+class _Mix(NamedTuple):
+    """A look as the viewer's panel makes it, by names, so that a camera path can record it."""
+
+    first: str
+    second: str
+    blend: float
+    shifts: tuple[float, ...]
+
+
 class LookBook:
     """Every look that a run can name."""
 
     def __init__(self, model: WildModel, run: Path) -> None:
         self.model, self.folder = model, run / "looks"
+        self._lights, self._lights_step = Lights(model), model.step
+
+    def lights(self) -> Lights:
+        """During training, they are grouped anew whenever the run has grown by a quarter."""
+        if self.model.step > 1.25 * self._lights_step:
+            self._lights, self._lights_step = Lights(self.model), self.model.step
+        return self._lights
+
+    def words(self) -> dict[str, list[int]]:
+        """The kinds of light that the run has, each with its photos."""
+        return self.lights().groups if self.model.config.use_appearance else {}
 
     def saved_names(self) -> list[str]:
         stems = (path.stem for path in self.folder.glob("*.pt"))
         return sorted(stem for stem in stems if _SAVED_NAME.fullmatch(stem) and not self._is_taken(stem))
 
+    def readable(self) -> tuple[list[str], dict[str, InputError]]:
+        """The saved looks that can be used, and what is wrong with each of the others."""
+        names, problems = self.saved_names(), {}
+        for name in names:
+            try:
+                self.find(name)
+            except InputError as error:
+                problems[name] = error
+        return [name for name in names if name not in problems], problems
+
     def find(self, name: str) -> Look:
-        """A held-out photo's look has to be fitted, which needs the photo."""
+        """A saved look or a photo goes before a word. A held-out photo's look is fitted, which needs the photo."""
         if name == DEFAULT:
             return self.model.looks.default()
         saved = self.saved_names()
         if name in saved:
             return self._load(self.folder / f"{name}.pt")
-        return self.model.look_of(find_photo(self.model.scene, name, "photo or saved look", [DEFAULT, *saved]))
+        word, scene = name.casefold(), self.model.scene
+        if word in WORDS and not NameIndex(scene.names).find(name):
+            if word not in self.words():
+                raise InputError(f"No photo of this run has the light of {name!r}. {self._offer()}")
+            return self.model.looks.of(self.words()[word][0])
+        try:
+            photo = find_photo(scene, name, "photo or saved look", [DEFAULT, *saved])
+        except InputError as error:
+            raise InputError(f"{error} {self._offer()}") from None
+        return self.model.look_of(photo)
+
+    def mix(self, mix: _Mix) -> Look:
+        look = torch.lerp(self.find(mix.first), self.find(mix.second if mix.blend else mix.first), mix.blend)
+        if any(mix.shifts):
+            axes = self.model.looks.principal_axes()[1][: len(mix.shifts)]
+            look = look + look.new_tensor(mix.shifts[: len(axes)]) @ axes
+        return look
+
+    def _offer(self) -> str:
+        if not self.words():
+            return "It was trained without appearance codes, so it has only the default look."
+        return f"Its kinds of light are: {', '.join(self.words())}. `nerfw looks` shows them."
 
     def check_name(self, name: str) -> None:
         if not _SAVED_NAME.fullmatch(name):
@@ -75,17 +129,5 @@ def blend_through(looks: Sequence[Look], count: int) -> list[Look]:
 
 
 def varied_photos(model: WildModel, count: int) -> list[int]:
-    """Up to `count` training photos whose looks differ most, starting near the default look.
-
-    The oddest tenth are passed over: they are more often faulty photos than rare light.
-    """
-    codes = model.looks.codes.detach()
-    oddness = (codes - codes.mean(0)).norm(dim=-1)
-    candidates = oddness.argsort(stable=True)[: max(count, len(codes) - len(codes) // 10)]
-    codes = codes[candidates]
-    chosen = [int((codes - model.looks.default()).norm(dim=-1).argmin())]
-    while len(chosen) < min(count, len(codes)):
-        distances = torch.cdist(codes, codes[chosen]).amin(1)
-        distances[chosen] = -1
-        chosen.append(int(distances.argmax()))
-    return candidates[chosen].tolist()
+    """Up to `count` training photos whose looks differ most, starting with one for each kind of light."""
+    return Lights(model).varied(count)

@@ -49,15 +49,23 @@ def _differences(
     agreeing = torch.exp(-(photo - render).square().mean(0, keepdim=True) / 0.1**2) * (1 - alpha) + 1e-3
     light = _blurred(agreeing * (photo + 0.05), 6) / _blurred(agreeing * (render + 0.05), 6)
     render = (render + 0.05) * light - 0.05
-    darkest, brightest = (sign * F.max_pool2d(sign * render, 3, 1, 1) for sign in (-1, 1))
-    miss = (photo - photo.clamp(darkest, brightest)).square().mean(0, keepdim=True).sqrt()
-    contrast = _blurred((brightest - darkest).mean(0, keepdim=True), 1.5)
-    tolerance = TOLERANCE + TEXTURE_TOLERANCE * contrast + SKY_TOLERANCE * (1 - opacity)
-    evidence = (_blurred(miss, 0.8) / tolerance * (1 + alpha))[0].numpy()
-    certain = evidence > CERTAIN
+    (miss, contrast), (hidden, _) = _beyond_range(photo, render), _beyond_range(render, photo)
+    tolerance = TOLERANCE + TEXTURE_TOLERANCE * _blurred(contrast, 1.5) + SKY_TOLERANCE * (1 - opacity)
+    evidence, hiding = ((_blurred(part, 0.8) / tolerance * (1 + alpha))[0].numpy() for part in (miss, hidden))
+    # Detail that the render lacks leaves the render's colour near by in the photo. An occluder hides it.
+    certain = (evidence > CERTAIN) & (hiding > SUSPECT)
     certain[[0, -1]] = certain[:, [0, -1]] = False  # Undistortion leaves a dark rim.
     patches = ndimage.binary_propagation(certain, np.ones((3, 3)), evidence > SUSPECT)
     return torch.from_numpy(patches).float()
+
+
+def _beyond_range(
+    image: Float[Tensor, "3 height width"], other: Float[Tensor, "3 height width"]
+) -> tuple[Float[Tensor, "1 height width"], Float[Tensor, "1 height width"]]:
+    """How far each pixel lies outside the colours that the other picture has around it, and how far those range."""
+    darkest, brightest = (sign * F.max_pool2d(sign * other, 3, 1, 1) for sign in (-1, 1))
+    miss = (image - image.clamp(darkest, brightest)).square().mean(0, keepdim=True).sqrt()
+    return miss, (brightest - darkest).mean(0, keepdim=True)
 
 
 def _blurred(image: Float[Tensor, "channel height width"], sigma: float) -> Float[Tensor, "channel height width"]:

@@ -3,8 +3,8 @@
 import difflib
 from collections.abc import Sequence
 
-from nerfw_ns.dataparsers.names import NameIndex, fold
-from nerfw_ns.dataparsers.text import some
+from nerfw_ns.capture.names import NameIndex, fold
+from nerfw_ns.capture.text import some
 from nerfw_ns.errors import InputError
 from nerfw_ns.scene import Scene
 

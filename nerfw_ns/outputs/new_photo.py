@@ -1,24 +1,28 @@
 """The look of a photo that is no part of the run, given its pose."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from nerfstudio.cameras.cameras import Cameras, CameraType
+from nerfstudio.utils.rich_utils import CONSOLE
 
-from nerfw_ns.dataparsers import colmap
-from nerfw_ns.dataparsers.lenses import Lens
-from nerfw_ns.dataparsers.names import NameIndex
-from nerfw_ns.dataparsers.photos import load_photo, read_header, same_shape
-from nerfw_ns.dataparsers.reconstruction import Reconstruction, View
-from nerfw_ns.dataparsers.records import Photo
-from nerfw_ns.dataparsers.text import some
-from nerfw_ns.dataparsers.transforms import read_transforms
+from nerfw_ns.capture import colmap
+from nerfw_ns.capture.names import NameIndex
+from nerfw_ns.capture.photos import load_photo, read_header, same_shape
+from nerfw_ns.capture.reconstruction import Reconstruction, View
+from nerfw_ns.capture.records import Photo
+from nerfw_ns.capture.text import some
+from nerfw_ns.capture.transforms import read_transforms
 from nerfw_ns.errors import InputError
 from nerfw_ns.evaluation.fitting import fit_look
 from nerfw_ns.models.base import WildModel
+from nerfw_ns.outputs._backdrop import agreement, camera_of, fit_past_crowd, run_side, sized, trace
 from nerfw_ns.outputs.looks import Look
 from nerfw_ns.scene import Scene
+
+_PLAIN_MISFIT, _JUDGED_SIDE = 0.3, 128
+"""At this size, a true pose agrees by 0.7 or more, and one that is three degrees off by 0.2 or less."""
 
 
 def fit_new_photo(model: WildModel, photo: Path, poses: Path) -> Look:
@@ -34,9 +38,8 @@ def fit_new_photo(model: WildModel, photo: Path, poses: Path) -> Look:
             "Give the photo that was posed, uncropped."
         )
     scene = model.scene
-    shrink = min(1, float(torch.maximum(scene.cameras.width, scene.cameras.height).max()) / max(size))
-    lens = view.lens.resized(max(1, round(size[0] * shrink)), max(1, round(size[1] * shrink)))
-    view = View(view.name, lens, _into_scene(view, reconstruction, scene))
+    lens = view.lens.resized(*sized(size, run_side(model)))
+    view = replace(view, lens=lens, pose=_into_scene(view, reconstruction, scene))
     seen = view.project(scene.points.numpy())
     if len(seen) and not ((seen >= 0) & (seen < (lens.width, lens.height))).all(1).any():
         raise InputError(
@@ -45,7 +48,15 @@ def fit_new_photo(model: WildModel, photo: Path, poses: Path) -> Look:
         )
     background = (255, 255, 255) if scene.bounded else None
     pixels = load_photo(Photo(view.name, photo, lens.width, lens.height, view.mask_path, orientation, background))
-    return fit_look(model, _camera(view.pose, lens), torch.tensor(pixels))
+    camera = camera_of(view)
+    backdrop, look = trace(model, camera), fit_look(model, camera, torch.tensor(pixels))
+    if agreement(backdrop.shade(look).numpy(), pixels, max(1, run_side(model) / _JUDGED_SIDE)) < _PLAIN_MISFIT:
+        warning = (
+            f"Warning: The pose in {poses} does not fit {photo.name}: the run shows another picture from there, so the "
+            "look may be wrong. Check the pose's axes and focal length, or give no pose and it will be found."
+        )
+        CONSOLE.print(warning, style="yellow", markup=False, highlight=False, soft_wrap=True)
+    return fit_past_crowd(backdrop, camera, pixels, look)
 
 
 def _view_of(photo: Path, reconstruction: Reconstruction) -> View:
@@ -62,20 +73,6 @@ def _view_of(photo: Path, reconstruction: Reconstruction) -> View:
 def _into_scene(view: View, reconstruction: Reconstruction, scene: Scene) -> np.ndarray:
     pose = np.vstack([view.pose, (0, 0, 0, 1)])
     pose[:3, 3] /= reconstruction.applied_scale
-    pose = scene.transform.numpy() @ np.linalg.pinv(reconstruction.applied_transform) @ pose
+    pose = scene.exact_transform.numpy() @ np.linalg.pinv(reconstruction.applied_transform) @ pose
     pose[:, 3] *= scene.scale
     return pose
-
-
-def _camera(pose: np.ndarray, lens: Lens) -> Cameras:
-    return Cameras(
-        torch.tensor(pose[None], dtype=torch.float32),
-        float(lens.fx),
-        float(lens.fy),
-        float(lens.cx),
-        float(lens.cy),
-        lens.width,
-        lens.height,
-        distortion_params=torch.tensor(lens.distortion, dtype=torch.float32),
-        camera_type=CameraType.FISHEYE if lens.fisheye else CameraType.PERSPECTIVE,
-    )

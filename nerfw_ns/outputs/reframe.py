@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from nerfw_ns.errors import InputError
-from nerfw_ns.files import staged_folder
+from nerfw_ns.files import output_folder
 from nerfw_ns.scene import Scene
 
 Vectors = Float[np.ndarray, "*vector 3"]
@@ -16,10 +16,10 @@ _TEXTURES = ("material_0.mtl", "material_0.png")
 
 
 class InputFrame:
-    """The inverse of scene = scale · transform(input)."""
+    """The inverse of scene = scale · transform(input), in float64: float32 has steps of 0.5 m at UTM coordinates."""
 
     def __init__(self, scene: Scene) -> None:
-        transform = scene.transform.double().numpy()
+        transform = np.asarray(scene.exact_transform, dtype=np.float64)
         self.rotation, self.shift, self.scale = np.linalg.inv(transform[:, :3]), transform[:, 3], scene.scale
 
     def points(self, points: Vectors) -> Vectors:
@@ -38,19 +38,21 @@ def reframe_exports(scene: Scene, exports: Path, folder: Path) -> list[str]:
     if not jobs:
         raise InputError(f"{exports} holds no point cloud, mesh or cameras. Give the --output-dir of `ns-export`.")
     frame = InputFrame(scene)
-    with staged_folder(folder) as draft:
+    textures = [name for name in _TEXTURES if (exports / name).is_file()]
+    names = sorted([*(path.name for path, _ in jobs), *textures])
+    with output_folder(folder, names) as draft:
         for path, move in jobs:
             try:
                 move(frame, path, draft / path.name)
             except (ValueError, KeyError, TypeError, IndexError) as error:
                 raise InputError(f"{path} is damaged or is not from `ns-export`. Export it again.") from error
-        for name in _TEXTURES:
-            if (exports / name).is_file():
-                shutil.copyfile(exports / name, draft / name)
-        return sorted(path.name for path in draft.iterdir())
+        for name in textures:
+            shutil.copyfile(exports / name, draft / name)
+    return names
 
 
 def _move_ply(frame: InputFrame, source: Path, target: Path) -> None:
+    """With Open3D, which writes coordinates as doubles. trimesh would round them to floats."""
     import open3d as o3d
 
     with o3d.utility.VerbosityContextManager(o3d.utility.VerbosityLevel.Error):
@@ -77,7 +79,7 @@ def _move_obj(frame: InputFrame, source: Path, target: Path) -> None:
             kind, *values = line.split() or [""]
             if kind in moves:
                 moved = moves[kind](np.array(values[:3], dtype=np.float64))
-                line = " ".join([kind, *(f"{value:.12g}" for value in moved), *values[3:]]) + "\n"
+                line = " ".join([kind, *(f"{value:.15g}" for value in moved), *values[3:]]) + "\n"
             file.write(line)
 
 

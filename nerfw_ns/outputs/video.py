@@ -1,32 +1,27 @@
-"""Writing frames as an MP4, a GIF or a folder of pictures, with the ffmpeg that imageio-ffmpeg brings."""
+"""Writing frames as an MP4 with PyAV, or as a GIF or a folder of pictures with Pillow."""
 
-import re
-import subprocess
-import tempfile
+import os
 from collections.abc import Iterable
-from contextlib import suppress
+from fractions import Fraction
 from pathlib import Path
 
-import imageio_ffmpeg
+import av
 import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
 from nerfw_ns.errors import InputError
-from nerfw_ns.files import staged_file, staged_folder
+from nerfw_ns.files import check_output, output_file, output_folder
 
 Frame = UInt8[np.ndarray, "height width 3"]
-_ENCODING = {
-    # Players assume BT.709 for large frames and BT.601 for small ones, unless the file says which.
-    ".mp4": "-vf scale=out_color_matrix=bt709,format=yuv420p -colorspace bt709 -crf 18 -movflags faststart",
-    # A palette for each frame, because the light changes.
-    ".gif": "-vf split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=bayer:bayer_scale=5",
-}
+_FRAME_NAME = "frame_{:05d}.png"
 
 
-def check_video_path(path: Path) -> None:
-    if path.suffix and path.suffix.lower() not in _ENCODING and not path.is_dir():
+def check_video_path(path: Path, count: int = 0) -> None:
+    """Refuse a path to which a video of `count` frames could not be written."""
+    if path.suffix and path.suffix.lower() not in (".mp4", ".gif") and not os.path.isdir(path):
         raise InputError(f"Cannot tell what to write to {path}. End it in .mp4 or .gif, or give a folder for frames.")
+    check_output(path, map(_FRAME_NAME.format, range(count)))
 
 
 def encodable_size(path: Path, width: int, height: int) -> tuple[int, int]:
@@ -34,42 +29,36 @@ def encodable_size(path: Path, width: int, height: int) -> tuple[int, int]:
     return (width + width % 2, height + height % 2) if path.suffix.lower() == ".mp4" else (width, height)
 
 
-def write_video(path: Path, frames: Iterable[Frame], size: tuple[int, int], fps: float) -> None:
-    """Nothing at `path` changes until the last frame is written."""
-    check_video_path(path)
-    if path.suffix.lower() in _ENCODING:
-        _encode(path, frames, size, fps)
+def write_video(path: Path, frames: Iterable[Frame], size: tuple[int, int], fps: float, count: int = 0) -> None:
+    """Nothing at `path` changes until the last frame is written. With a `count`, files in the way are found at once."""
+    check_video_path(path, count)
+    if path.suffix.lower() == ".mp4":
+        _write_mp4(path, frames, size, fps)
+    elif path.suffix.lower() == ".gif":
+        # A palette for each frame, because the light changes. Pillow dithers only towards a palette that it is given.
+        pictures = (picture.quantize(palette=picture.quantize()) for picture in map(Image.fromarray, frames))
+        with output_file(path) as draft:
+            hundredths = min(max(round(100 / fps), 1), 65535)  # What a GIF can hold.
+            next(pictures).save(draft, save_all=True, append_images=pictures, duration=10 * hundredths, loop=0)
     else:
-        _write_pictures(path, frames)
+        # The end of an earlier, longer render would pass for part of this one.
+        with output_folder(path, outdated="frame_*.png") as draft:
+            for number, frame in enumerate(frames):
+                Image.fromarray(frame).save(draft / _FRAME_NAME.format(number))
 
 
-def _write_pictures(folder: Path, frames: Iterable[Frame]) -> None:
-    count = 0
-    with staged_folder(folder) as draft:
-        for count, frame in enumerate(frames, 1):
-            Image.fromarray(frame).save(draft / f"frame_{count - 1:05d}.png")
-    # The end of an earlier, longer render would pass for part of this one.
-    for path in folder.iterdir():
-        if (match := re.fullmatch(r"frame_(\d{5,})\.png", path.name)) and int(match[1]) >= count:
-            path.unlink()
-
-
-def _encode(path: Path, frames: Iterable[Frame], size: tuple[int, int], fps: float) -> None:
-    try:
-        ffmpeg = imageio_ffmpeg.get_ffmpeg_exe()
-    except RuntimeError as error:
-        raise InputError(f"Cannot write {path} without ffmpeg. Install it, or give a folder for frames.") from error
-    source = f"-v error -f rawvideo -pix_fmt rgb24 -s {size[0]}x{size[1]} -r {fps} -i -"
-    with staged_file(path) as draft, tempfile.TemporaryFile() as log:
-        command = [ffmpeg, *source.split(), *_ENCODING[path.suffix.lower()].split(), f"file:{draft}"]
-        with (
-            suppress(BrokenPipeError),  # ffmpeg gave up, and its log says why.
-            subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log) as encoder,
-        ):
-            assert encoder.stdin is not None
-            for frame in frames:
-                encoder.stdin.write(frame.tobytes())
-        if encoder.wait():
-            log.seek(0)
-            reason = log.read().decode(errors="replace").strip().partition("\n")[0]
-            raise InputError(f"ffmpeg could not write {path}: {reason}. Check the free space, or try another size.")
+def _write_mp4(path: Path, frames: Iterable[Frame], size: tuple[int, int], fps: float) -> None:
+    rate = Fraction(max(fps, 0.001)).limit_denominator(1001)
+    with output_file(path) as draft:
+        try:
+            with av.open(f"file:{draft}", "w", options={"movflags": "faststart"}) as video:
+                # Players assume BT.709 for large frames and BT.601 for small ones, unless the file says which.
+                stream = video.add_stream("libx264", rate, {"crf": "18", "colorspace": "bt709"})
+                stream.width, stream.height, stream.pix_fmt, stream.thread_type = *size, "yuv420p", "AUTO"
+                for frame in frames:
+                    picture = av.VideoFrame.from_ndarray(frame, "rgb24")
+                    video.mux(stream.encode(picture.reformat(None, None, "yuv420p", dst_colorspace="ITU709")))
+                video.mux(stream.encode())
+        except av.FFmpegError as error:
+            cure = "Check the free space, or try another size."
+            raise InputError(f"ffmpeg could not write {path}: {error.strerror}. {cure}") from error

@@ -1,14 +1,15 @@
 """Rendering a view again in another look, without marching its rays again."""
 
 from collections.abc import Callable, Hashable
+from functools import cache
 
-import torch
 from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.data.scene_box import OrientedBox
 from torch import Tensor
 
-from nerfw_ns.models.base import Marched, Outputs, WildModel, pixel_grid
+from nerfw_ns.data.rays import view_rays
+from nerfw_ns.models.base import Marched, Outputs, WildModel
 from nerfw_ns.outputs.looks import Look
 
 CACHE_BYTES = 512 << 20
@@ -43,23 +44,20 @@ class ViewRenderer:
     ) -> Outputs:
         """What `WildModel.render` gives for one camera. `before_marching` may raise, to give up between chunks."""
         model, height, width = self.model, int(camera.height), int(camera.width)
-        chunks = self._chunks_of((model.step, *_identity(camera, crop)))
+        chunks = self._chunks_of((model.step, photo if model.poses else None, *_identity(camera, crop)))
         used = self.cached_bytes
-        pixels = None if photo is None else pixel_grid(height, width, model.device)
-        trained = photo if photo is not None and photo < model.num_train_data else None
-        rays: RayBundle | None = None
-        parts, size = [], model.config.eval_num_rays_per_chunk
-        for at in range(0, height * width, size):
-            marched = chunks.get(at)
+        rays = cache(lambda: rays_of(model, camera, crop).flatten())
+
+        def march(chunk: slice) -> Marched:
+            nonlocal used
+            marched = chunks.get(chunk.start)
             if marched is None:
                 before_marching()
-                if rays is None:
-                    rays = camera.generate_rays(camera_indices=0, keep_shape=True, obb_box=crop).flatten()
-                marched = model.march_rays(rays[at : at + size])
-                used = self._keep(chunks, at, marched, used)
-            places = None if pixels is None else pixels[at : at + size]
-            parts.append(model.render_marched(marched, look, places, trained, normals))
-        return {name: torch.cat([part[name] for part in parts]).view(height, width, -1) for name in parts[0]}
+                marched = model.march_rays(rays()[chunk], photo)
+                used = self._keep(chunks, chunk.start, marched, used)
+            return marched
+
+        return model.render_chunks(march, (height, width), look, photo, normals)
 
     def _chunks_of(self, key: Hashable) -> dict[int, Marched]:
         others = [(other, chunks) for other, chunks in self._views.items() if other != key]
@@ -76,6 +74,12 @@ class ViewRenderer:
             return used
         chunks[at] = marched
         return used + size
+
+
+def rays_of(model: WildModel, camera: Cameras, crop: OrientedBox | None = None) -> RayBundle:
+    """A camera's [height, width] rays, made on the model's device."""
+    with model.fusing():
+        return view_rays(camera, model.device, crop)
 
 
 def resized(camera: Cameras, width: int, height: int) -> Cameras:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import viser
@@ -11,10 +12,13 @@ from nerfw_ns.outputs.data_urls import data_url
 from nerfw_ns.outputs.looks import DEFAULT, LookBook
 from nerfw_ns.outputs.naming import printable
 from nerfw_ns.viewer import markdown
+from nerfw_ns.viewer._dialogs import tell
+from nerfw_ns.viewer._gallery import Gallery
+from nerfw_ns.viewer._saving import save_look
 from nerfw_ns.viewer.frames import Choice, Layer
 
 MENU_PHOTOS = 200
-"""The browser lays out every entry of a menu, so a larger collection gets a search box."""
+"""The browser lays out every entry of a menu, so a larger collection's photos are listed only when searched for."""
 DIRECTIONS = 4
 FREE_VIEW = "free view"
 LAYERS: dict[str, Layer] = {"photo: static": "static", "photo: transient": "transient", "photo: full": "full"}
@@ -22,7 +26,10 @@ LAYERS["photo: β"] = "beta"
 
 
 class Controls:
-    """Adds the widgets to the GUI's current container. The callbacks run on viser's threads."""
+    """Adds the widgets to the GUI's current container. The callbacks run on viser's threads.
+
+    With the `lock` that guards the model, there is a gallery too.
+    """
 
     def __init__(
         self,
@@ -31,6 +38,7 @@ class Controls:
         on_change: Callable[[], None],
         on_save: Callable[[str], None],
         on_go: Callable[[viser.ClientHandle | None, int | None], None],
+        lock: AbstractContextManager | None = None,
     ) -> None:
         self.book, self.scene = book, book.model.scene
         self.on_change, self.on_save, self.on_go = on_change, on_save, on_go
@@ -38,10 +46,14 @@ class Controls:
         self.labels = [printable(name) for name in self.scene.train_names]
         self.photos = {label: photo for photo, label in enumerate(self.labels)}
         self._listing = threading.RLock()
+        self._words: list[str] = []
         varied = config.use_appearance
 
-        self.search = gui.add_text("Find photo", "", visible=photos > MENU_PHOTOS, hint="Part of a name")
-        self.first = gui.add_dropdown("Look", [DEFAULT], hint="A photo or a saved look. Or click a camera.")
+        self.gallery = Gallery(gui, book, lock, self._choose) if lock is not None and varied else None
+        self.search = gui.add_text(
+            "Find photo", "", visible=photos > MENU_PHOTOS, hint="Puts photos into the menus, by name"
+        )
+        self.first = gui.add_dropdown("Look", [DEFAULT], hint="A kind of light, a photo or a saved look")
         self.second = gui.add_dropdown("Second look", [DEFAULT], visible=varied)
         self.cards = gui.add_markdown("")
         self.blend = gui.add_slider("Blend", 0.0, 1.0, 0.01, 0.0, visible=varied, hint="Towards the second look")
@@ -62,12 +74,13 @@ class Controls:
         self._list_looks()
         self._describe()
         self.search.on_update(lambda _: self._list_looks())
-        for menu in (self.first, self.second, self.layer):
+        self.first.on_update(self._first_changed)
+        for menu in (self.second, self.layer):
             menu.on_update(self._menu_changed)
         for slider in (self.blend, *self.shifts):
             slider.on_update(lambda _: on_change())
         reset.on_click(lambda _: self._reset_shifts())
-        save.on_click(lambda _: self._save())
+        save.on_click(lambda event: self._save(event.client))
         to_photo.on_click(lambda event: self._go_to_photo(event.client))
         home.on_click(lambda event: on_go(event.client, None))
 
@@ -77,9 +90,22 @@ class Controls:
         return Choice(first, second, self.blend.value, shifts, LAYERS.get(self.layer.value))
 
     def choose_photo(self, photo: int) -> None:
+        self._show(self.labels[photo])
+
+    def _show(self, label: str) -> None:
+        """Just this look, with no blend and no adjustment."""
+        with self._listing:
+            self._list_looks(label)
+            self._reset_shifts()
+            self.blend.value, self.first.value = 0.0, label
+
+    def _choose(self, photo: int, second: bool) -> None:
+        if not second:
+            self.choose_photo(photo)
+            return
         with self._listing:
             self._list_looks(self.labels[photo])
-            self.blend.value, self.first.value = 0.0, self.labels[photo]
+            self.blend.value, self.second.value = self.blend.value or 0.5, self.labels[photo]
 
     def say(self, message: str) -> None:
         self.status.content, self.status.visible = markdown.note(message), bool(message)
@@ -87,12 +113,28 @@ class Controls:
     def _list_looks(self, *also: str) -> None:
         wanted = self.search.value.strip().casefold()
         found = [label for label in self.labels if wanted in label.casefold()]
-        listed = [DEFAULT, *self.book.saved_names(), *found[:MENU_PHOTOS], *also]
+        named = found if len(found) <= MENU_PHOTOS else found[: MENU_PHOTOS * bool(wanted)]
+        listed = [DEFAULT, *self.book.saved_names(), *self._words, *named, *also]
         with self._listing:
             for menu in (self.first, self.second):
                 menu.options = list(dict.fromkeys([*listed, menu.value]))
         if len(self.labels) > MENU_PHOTOS:
-            self.say(f"The menus list {min(len(found), MENU_PHOTOS):,} of {len(self.labels):,} photos.")
+            self.say(
+                f"The menus list {len(named):,} of the {len(found):,} photos with that in their name." * bool(wanted)
+            )
+
+    def _refresh(self) -> None:
+        """Group the looks as they are now."""
+        if self.gallery is not None:
+            self.gallery.show()
+            self._words = list(self.gallery.kind.options[1:])
+            self._list_looks()
+
+    def _first_changed(self, event: viser.GuiEvent) -> None:
+        """A saved look has its blend and its adjustment in it already."""
+        if event.client is not None and self.first.value in self.book.saved_names():
+            self._show(self.first.value)
+        self._menu_changed(event)
 
     def _menu_changed(self, _: Any) -> None:
         self._describe()
@@ -119,12 +161,17 @@ class Controls:
         for slider in self.shifts:
             slider.value = 0.0
 
-    def _save(self) -> None:
+    def _save(self, client: viser.ClientHandle | None) -> None:
+        assert client is not None
         name = self.name.value.strip()
-        try:
+
+        def write() -> None:
             self.on_save(name)
+            self._show(name)
+
+        try:
+            self.book.check_name(name)
         except InputError as error:
-            self.say(str(error))
-            return
-        self._list_looks()
-        self.say(f'Saved. Use it with: nerfw render --looks "{name}"')
+            tell(client, "Not saved", str(error))
+        else:
+            save_look(client, self.book.folder / f"{name}.pt", name, write)

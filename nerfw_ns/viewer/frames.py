@@ -10,7 +10,7 @@ from nerfstudio.data.scene_box import OrientedBox
 
 from nerfw_ns.evaluation.pictures import panels
 from nerfw_ns.models.base import Outputs
-from nerfw_ns.outputs.looks import DEFAULT, Look, LookBook
+from nerfw_ns.outputs.looks import DEFAULT, Look, LookBook, _Mix
 from nerfw_ns.outputs.views import ViewRenderer, shrunk_into
 
 Layer = Literal["static", "transient", "full", "beta"]
@@ -35,15 +35,12 @@ class Frames:
         self.renderer = ViewRenderer(self.model)
 
     def look(self, choice: Choice) -> Look:
-        looks = self.model.looks
-        first, second = (
-            looks.of(source) if isinstance(source, int) else self.book.find(source)
-            for source in (choice.first, choice.second)
-        )
-        look = torch.lerp(first, second, choice.blend)
-        if any(choice.shifts):
-            look = look + look.new_tensor(choice.shifts) @ looks.principal_axes()[1][: len(choice.shifts)]
-        return look
+        return self.book.mix(self._mix(choice))
+
+    def _mix(self, choice: Choice) -> _Mix:
+        names = self.model.scene.names
+        first, second = (names[look] if isinstance(look, int) else look for look in (choice.first, choice.second))
+        return _Mix(first, second, choice.blend, choice.shifts)
 
     def render(
         self,

@@ -20,3 +20,34 @@ def cards(captioned: list[tuple[str | None, str]]) -> str:
         image = "" if url is None else f'<img src="{url}" style={{{{height: 72, maxWidth: "100%"}}}} />'
         cells.append(f'<div style={{{{flex: 1, minWidth: 0, textAlign: "center"}}}}>{image}{note(caption)}</div>')
     return f'<div style={{{{display: "flex", gap: 8, alignItems: "center"}}}}>{"".join(cells)}</div>'
+
+
+def _command(line: str) -> str:
+    """One click selects all of it."""
+    style = 'fontFamily: "monospace", fontSize: 12, overflowWrap: "anywhere", userSelect: "all", padding: 8'
+    return f'<div role="code" style={{{{{style}, background: "#0004"}}}}>{text(line)}</div>'
+
+
+def _tiles(tiles: list[tuple[int, str, str, str]], field: str, footer: str) -> str:
+    """Pictures to click, each from a number, a data URL, a caption and a tooltip.
+
+    viser has no such widget. So a click types the number, whether Shift is down, and the time into the text input
+    whose id is `field`, and that input is hidden.
+    """
+    label = f"label[for='{field}']"
+    cells = []
+    for number, url, caption, tip in tiles:
+        click = (
+            f'(event) => {{ const input = document.querySelector("div:has(> div > p > {label}) input"); '
+            'Object.getOwnPropertyDescriptor(HTMLInputElement.prototype, "value")'
+            f'.set.call(input, ["{number}", event.shiftKey, Date.now()].join(" ")); '
+            'input.dispatchEvent(new Event("input", {bubbles: true})); }'
+        )
+        style = 'padding: 0, border: 0, background: "none", color: "inherit", fontSize: 11, cursor: "pointer"'
+        image = f'<img src="{url}" style={{{{width: "100%", display: "block"}}}} />'
+        cells.append(
+            f"<button title={text(tip)} onClick={{{click}}} style={{{{{style}}}}}>{image}{text(caption)}</button>"
+        )
+    hidden = f"<style>{text(f'div:has(> div > div > p > {label}) {{ display: none }}')}</style>"
+    grid = 'display: "grid", gridTemplateColumns: "repeat(4, 1fr)", gap: 4'
+    return f"<div>{hidden}<div style={{{{{grid}}}}}>{''.join(cells)}</div>{note(footer)}</div>"

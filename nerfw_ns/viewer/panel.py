@@ -1,4 +1,4 @@
-"""Joins the appearance panel to nerfstudio's viewer. All that depends on the viewer's ways is here."""
+"""Joins the appearance panel to nerfstudio's viewer. `host/_viewer.py` does the same for the Render tab."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 import viser
@@ -19,9 +19,13 @@ from nerfstudio.viewer.viewer_elements import ViewerControl
 from nerfstudio.viewer_legacy.server.viewer_utils import IOChangeException
 
 from nerfw_ns.errors import InputError
+from nerfw_ns.host._viewer import RenderTab
 from nerfw_ns.models.base import Outputs, WildModel
+from nerfw_ns.outputs.camera_path import _LOOK_KEY
 from nerfw_ns.outputs.looks import LookBook
 from nerfw_ns.outputs.orbit import Orbit
+from nerfw_ns.viewer._floor import keep_above_ground
+from nerfw_ns.viewer._saving import save_path
 from nerfw_ns.viewer.controls import Controls
 from nerfw_ns.viewer.frames import Choice, Frames
 
@@ -38,21 +42,30 @@ class AppearancePanel(ViewerControl):
     def __init__(self, model: WildModel) -> None:
         self.model = model
         self._drawn: Choice | None = None
-        self._hidden: set[int] = set()
 
     def _setup(self, viewer: Viewer) -> None:
         super()._setup(viewer)
-        book = LookBook(self.model, viewer.log_filename.parent)
+        self._run, self._lock = viewer.log_filename.parent.absolute(), viewer.train_lock or nullcontext()
+        book = LookBook(self.model, self._run)
         self.frames, self.orbit = Frames(book), Orbit(self.model.scene)
         self.frames.render(self.orbit.cameras(1, 4, 3), Choice())  # Compiles the kernels before anyone waits for them.
         gui = self.viser_server.gui
         with gui.add_folder("Appearance", order=viewer.stats_markdown.order + 0.5):
-            self.controls = Controls(gui, book, self._redraw, self._save, self._go_to)
+            self.controls = Controls(gui, book, self._redraw, self._save, self._go_to, self._lock)
+        self._render_tab = RenderTab(self.viser_server, self._run, self._save_path)
+        viewer.toggle_cameravis_button()  # The drawn cameras would cover the scene, so they start hidden.
+        viewer.show_images.on_click(lambda _: viewer._trigger_rerender())
         # The host notes the camera last clicked, and starts at 0, which would pass for a click.
         viewer.current_camera_idx = NO_CLICK
-        self.viser_server.on_client_connect(lambda client: self._go_to(client, None))
+        self.viser_server.on_client_connect(self._welcome)
         viewer.update_step(self.model.step)
         self.model.viewer_frame = self._frame
+
+    def _welcome(self, client: viser.ClientHandle) -> None:
+        self._show_cameras(set())
+        self._go_to(client, None)
+        keep_above_ground(client, self.model.scene)
+        threading.Thread(target=self.controls._refresh, daemon=True).start()  # viser holds a lock during this call.
 
     def _frame(self, camera: Cameras, crop: OrientedBox | None) -> Outputs:
         """The host interrupts a frame from a line tracer, which would slow every line and could strike inside a lock.
@@ -70,8 +83,8 @@ class AppearancePanel(ViewerControl):
         clicked, self.viewer.current_camera_idx = self.viewer.current_camera_idx, NO_CLICK
         if clicked != NO_CLICK:
             self.controls.choose_photo(clicked)
-        self._hide_cameras_at(camera)
         choice = self._drawn = self.controls.read()
+        self._show_cameras(self._cameras_away_from(camera) if choice.layer is None else set())
         host = self.viewer.control_panel
         normals = host.output_render == "normals" or (host.split and host.split_output_render == "normals")
         try:
@@ -80,16 +93,16 @@ class AppearancePanel(ViewerControl):
             self.controls.say(str(error))
             return self.frames.render(camera, Choice(), crop, normals, self._interrupter(choice))
 
-    def _hide_cameras_at(self, camera: Cameras) -> None:
+    def _cameras_away_from(self, camera: Cameras) -> set[int]:
         """From a photo's own place, its drawn camera would fill the screen with its thumbnail."""
         places = self.model.scene.cameras.camera_to_worlds[:, :, 3]
         reach = 3 * self.viewer.config.camera_frustum_scale / VISER_NERFSTUDIO_SCALE_RATIO
-        near = set(((places - camera.camera_to_worlds[0, :, 3].cpu()).norm(dim=-1) < reach).nonzero()[:, 0].tolist())
-        shown = self.viewer.hide_images.visible
-        for photo in near | self._hidden:
-            if (handle := getattr(self.viewer, "camera_handles", {}).get(photo)) is not None:
-                handle.visible = shown and photo not in near
-        self._hidden = near
+        return set(((places - camera.camera_to_worlds[0, :, 3].cpu()).norm(dim=-1) >= reach).nonzero()[:, 0].tolist())
+
+    def _show_cameras(self, photos: set[int]) -> None:
+        """Only these, and only if the user has asked for cameras."""
+        for photo, handle in list(getattr(self.viewer, "camera_handles", {}).items()):
+            handle.visible = self.viewer.hide_images.visible and photo in photos
 
     def _interrupter(self, choice: Choice) -> Callable[[], None]:
         tab = threading.current_thread()
@@ -117,9 +130,13 @@ class AppearancePanel(ViewerControl):
             self._redraw(retry=False)
 
     def _save(self, name: str) -> None:
-        with self.viewer.train_lock or nullcontext():
+        with self._lock:
             look = self.frames.look(self.controls.read())
         self.frames.book.save(name, look)
+
+    def _save_path(self, client: viser.ClientHandle, name: str, document: dict[str, Any] | None) -> None:
+        look = {_LOOK_KEY: self.frames._mix(self.controls.read())._asdict()}
+        save_path(client, self._run, self._render_tab.folder, name, None if document is None else document | look)
 
     def _go_to(self, client: viser.ClientHandle | None, photo: int | None) -> None:
         """Put a tab's camera where a photo was taken, or at the home view. It then turns about the landmark."""
@@ -129,10 +146,11 @@ class AppearancePanel(ViewerControl):
             camera = self.orbit.cameras(1, max(1, round(1000 * client.camera.aspect)), 1000)
         else:
             camera = self.model.scene.camera(photo)
-        _, up, back, position = camera.camera_to_worlds[0].unbind(-1)
-        ahead = position - back * (position - self.orbit.target).norm().clamp(min=0.1)
+        _, up, _, position = camera.camera_to_worlds[0].unbind(-1)
+        ahead = self.orbit.pivot(camera)
         with client.atomic():
             client.camera.position = position.numpy() * VISER_NERFSTUDIO_SCALE_RATIO
             client.camera.look_at = ahead.numpy() * VISER_NERFSTUDIO_SCALE_RATIO
             client.camera.up_direction = (torch.eye(3)[2] if up[2] > 0.2 else up).numpy()
             client.camera.fov = 2 * math.atan(float(camera.height / camera.fy) / 2)
+        self._render_tab.set_fov(math.degrees(client.camera.fov))

@@ -1,17 +1,16 @@
-"""`nerfw plates` and `nerfw report`."""
+"""`nerfw plates`"""
 
-import json
 import shutil
-from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 from PIL import Image
-from run_copies import DAY, copy_run, nerfw, picture, rename_photos
+from run_copies import DAY, copy_run, nerfw, picture
+from stored_runs import contents
 from training import TINY, config_for
 
-from nerfw_ns.data.stems import output_stems
-from nerfw_ns.dataparsers.colmap import read_model
+from nerfw_ns.capture.colmap import read_model
+from nerfw_ns.capture.stems import output_stems
 from nerfw_ns.demo.landmark import LANDMARK_SIZE, surface_distance
 from nerfw_ns.engine.runs import train
 
@@ -43,7 +42,6 @@ def test_plates_are_closer_to_the_clean_views_than_the_photos_are(plates, demo_s
     assert rendered < 0.6 * before and after < 0.4 * before
     assert matte[people == 1].mean() > 0.7 and matte[people == 0].mean() < 0.15
     assert np.array_equal(cleaned[matte == 0], photos[matte == 0]) and (matte == 0).mean() > 0.6
-    assert np.array_equal(cleaned[matte == 1], static[matte == 1])
 
 
 def test_a_held_out_photo_with_nobody_in_it_is_left_nearly_alone(plates):
@@ -65,18 +63,19 @@ def test_depth_is_along_the_axis_in_the_inputs_units(plates, demo_scene, name):
 def test_plates_at_full_size_without_a_transient_field(plain_run, demo_scene, tmp_path):
     nerfw("plates", plain_run, tmp_path, "--photos", "train_000", "--full-size", "--depth-format", "tiff")
     written = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.*"))
-    assert written == ["cleaned/train_000.png", "depth/train_000.tiff", "matte/train_000.png", "static/train_000.png"]
+    pictures = [f"{kind}/train_000.png" for kind in ("matte", "static", "unseen")]
+    assert written == ["cleaned/train_000.png", "depth/train_000.tiff", *pictures]
     depth = Image.open(tmp_path / written[1])
     assert depth.mode == "F" and depth.size == Image.open(demo_scene / "clean" / DAY).size
 
 
 def test_failed_plates_leave_the_folder_as_it_was(plain_run, tmp_path):
-    (tmp_path / "static").mkdir()
-    (tmp_path / "static" / DAY).write_text("earlier")
+    nerfw("plates", plain_run, tmp_path, "--photos", DAY, "--full-size")
+    earlier = contents(tmp_path)
     (plain_run.parents[3] / "scene/dense/images/train_001.png").write_text("damaged")
     with pytest.raises(SystemExit, match=r"train_001\.png"):
         nerfw("plates", plain_run, tmp_path)
-    assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["earlier"]
+    assert earlier and contents(tmp_path) == earlier
 
 
 def test_plates_say_that_they_need_photos(demo_run, tmp_path):
@@ -95,46 +94,3 @@ def test_plates_say_that_they_need_photos(demo_run, tmp_path):
 )
 def test_outputs_never_share_a_name_or_leave_their_folder(names, stems):
     assert output_stems(names) == stems
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.sources, self.texts = set(), [], []
-        self.feed(path.read_text("utf8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.sources += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.texts.append(data)
-
-
-def test_report_scores_the_run_when_its_scores_are_absent_or_stale(demo_run, tmp_path):
-    run = copy_run(demo_run, tmp_path / "run")
-    page = Page(nerfw("report", run, tmp_path / "report.html", "--num-photos", 2, "--num-looks", 3))
-    scores = json.loads((run.parent / "scores.json").read_text())
-    assert {f"{photo['psnr']:.2f}" for photo in scores["photos"]} | {"test_002.png", DAY, "β"} <= set(page.texts)
-    assert len(set(page.sources)) == 1 + 2 * 5 + 3 + 2  # Curves, strips, looks and their thumbnails.
-    assert all(source.startswith("data:image/") for source in page.sources)
-
-    scores["photos"][0]["psnr"] = 77.77
-    for step, shown in ((scores["step"], True), (scores["step"] - 1, False)):
-        (run.parent / "scores.json").write_text(json.dumps(scores | {"step": step}))
-        page = Page(nerfw("report", run, tmp_path / "report.html", "--num-photos", 0, "--num-looks", 0))
-        assert ("77.77" in page.texts) == shown
-
-
-def test_report_without_photos_keeps_names_as_text(demo_run, tmp_path):
-    run, name = copy_run(demo_run, tmp_path / "run", photos=False), '"><script>alert(1)</script>&amp;.png'
-    rename_photos(run, [name])
-    page = Page(nerfw("report", run, tmp_path, "--num-photos", 1, "--num-looks", 1) / "report.html")
-    assert name in page.texts and "script" not in page.tags
-    assert "Not scored" in "".join(page.texts) and "thumbnails stand in" in "".join(page.texts)
-
-
-def test_report_of_plain_nerf(plain_run, tmp_path):
-    page = Page(nerfw("report", plain_run, tmp_path / "report.html", "--num-photos", 1))
-    assert "static" in page.texts and "β" not in page.texts
-    assert "no transient field" in "".join(page.texts) and "no appearance codes" in "".join(page.texts)

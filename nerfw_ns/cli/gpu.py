@@ -1,0 +1,31 @@
+"""`nerfw gpu`"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from nerfw_ns._settings import Range
+from nerfw_ns.errors import InputError
+
+
+@dataclass
+class Gpu:
+    """Check and time the GPU's kernels, train briefly, and print a block to paste into a bug report."""
+
+    data: Path | None = None
+    """A scene to train on. By default, a small one is generated."""
+    minutes: float = 0.5
+    """How long to train."""
+    downscale_factor: int = 1
+    """Of the photos."""
+    smoke: bool = False
+    """Run a few steps of every stage on the CPU. This only tries the command, so its figures mean nothing."""
+
+    def main(self) -> None:
+        Range(1e-3, 1e3).check("--minutes", self.minutes)
+        Range(1).check("--downscale-factor", self.downscale_factor)
+        if self.data is not None and not self.data.is_dir():
+            raise InputError(f"{self.data} is not a folder. Give a scene's folder with --data, or leave the flag out.")
+        from nerfw_ns.cli._gpu_stages import report
+
+        if status := report(self):
+            raise SystemExit(status)

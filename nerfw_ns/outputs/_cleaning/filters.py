@@ -1,0 +1,76 @@
+"""Image filters. Pictures are float32 [height, width, channel], also where there is one channel."""
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float
+
+Picture = Float[np.ndarray, "height width channel"]
+Plane = Float[np.ndarray, "height width 1"]
+Mask = Bool[np.ndarray, "height width 1"]
+
+
+def resize(picture: Picture, size: tuple[int, int], growing: int = cv2.INTER_LINEAR) -> Picture:
+    """To a width and a height."""
+    method = cv2.INTER_AREA if size[0] < picture.shape[1] else growing
+    return cv2.resize(picture, size, interpolation=method).reshape(size[1], size[0], -1)
+
+
+def size_of(picture: np.ndarray) -> tuple[int, int]:
+    return picture.shape[1], picture.shape[0]
+
+
+def blur(picture: Picture, sigma: float) -> Picture:
+    """Gaussian. A wide one is taken on a smaller copy."""
+    picture = picture.astype(np.float32, copy=False)
+    if sigma < 5:
+        return cv2.GaussianBlur(picture, (0, 0), sigma).reshape(picture.shape)
+    (width, height), shrink = size_of(picture), sigma / 2
+    return resize(blur(resize(picture, (int(width / shrink) + 1, int(height / shrink) + 1)), 2), (width, height))
+
+
+def grey(picture: Picture) -> Plane:
+    return (picture @ np.full(picture.shape[-1], 1 / picture.shape[-1], np.float32))[..., None]
+
+
+def spread(values: Picture, weights: Plane, sigma: float) -> Picture:
+    """The weighted mean around each pixel, reaching as far as it must where weights are missing."""
+    weights = weights.astype(np.float32, copy=False)
+    return _spread(values * weights, weights, sigma)
+
+
+def _spread(totals: Picture, weights: Plane, sigma: float) -> Picture:
+    width, height = size_of(weights)
+    if max(width, height) <= 2:
+        return np.broadcast_to(totals.sum((0, 1)) / (weights.sum() + 1e-12), totals.shape).astype(np.float32)
+    half = (width + 1) // 2, (height + 1) // 2
+    farther = resize(_spread(resize(totals, half), resize(weights, half), max(sigma / 2, 1)), (width, height))
+    if sigma > 2:
+        return farther
+    return (blur(totals, sigma) + 0.02 * farther) / (blur(weights, sigma) + 0.02)
+
+
+def grow(picture: np.ndarray, reach: int) -> np.ndarray:
+    """The largest value within `reach` pixels, or the smallest if that is negative. A mask stays a mask."""
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE if abs(reach) > 1 else cv2.MORPH_RECT, (2 * abs(reach) + 1,) * 2)
+    grown = (cv2.dilate if reach > 0 else cv2.erode)(picture.view(np.uint8) if picture.dtype == bool else picture, disc)
+    return grown.reshape(picture.shape).astype(picture.dtype, copy=False)
+
+
+def guided(values: Plane, guide: Picture, sigma: float, softness: float) -> Plane:
+    """Smooth `values` but for the guide's edges that are stronger than `softness` (He et al. 2010)."""
+    mean, level = blur(guide, sigma), blur(values, sigma)
+    offsets = blur(guide * values, sigma) - mean * level
+    slopes = offsets / (3 * grey(blur(guide * guide, sigma) - mean * mean) + softness**2)
+    return blur(level - 3 * grey(slopes * mean), sigma) + 3 * grey(blur(slopes, sigma) * guide)
+
+
+def sample(picture: np.ndarray, places: Float[np.ndarray, "height width 2"], method: int = cv2.INTER_LINEAR) -> Picture:
+    """At (x, y) in [0, 1]²."""
+    pixels = (places * np.array(size_of(picture), np.float32) - 0.5).astype(np.float32, copy=False)
+    found = cv2.remap(picture, pixels, None, method, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    return found.reshape(*places.shape[:2], -1)
+
+
+def pixel_places(size: tuple[int, int]) -> Float[np.ndarray, "height width 2"]:
+    """Every pixel's centre, as `sample` takes it."""
+    return np.stack(np.meshgrid(*((np.arange(count, dtype=np.float32) + 0.5) / count for count in size)), -1)

@@ -1,0 +1,117 @@
+"""`nerfw report`"""
+
+import json
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageFilter
+from run_copies import DAY, copy_run, nerfw, rename_photos
+from training import TINY, config_for
+
+from nerfw_ns.engine.runs import open_run, train
+from nerfw_ns.outputs._judging import charts
+from nerfw_ns.outputs._judging.coverage import is_thin
+from nerfw_ns.outputs._judging.photos import glance_at
+from nerfw_ns.outputs._judging.verdict import LEVEL, gain_by_doubling
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.sources, self.texts = set(), [], []
+        self.feed(path.read_text("utf8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def test_report_scores_the_run_when_its_scores_are_absent_or_stale(demo_run, tmp_path):
+    run = copy_run(demo_run, tmp_path / "run")
+    page = Page(nerfw("report", run, tmp_path / "report.html", "--num-photos", 2, "--num-looks", 3))
+    scores = json.loads((run.parent / "scores.json").read_text())
+    assert {f"{photo['psnr']:.2f}" for photo in scores["photos"]} | {"test_002.png", DAY, "β"} <= set(page.texts)
+    assert page.texts.count("render") == 3 + 5 and page.texts.count("static") == 2  # Test photos, and the worst.
+    assert all(source.startswith("data:image/") for source in page.sources)
+
+    scores["photos"][0]["psnr"] = 77.77
+    for step, shown in ((scores["step"], True), (scores["step"] - 1, False)):
+        (run.parent / "scores.json").write_text(json.dumps(scores | {"step": step}))
+        page = Page(nerfw("report", run, tmp_path / "report.html", "--num-photos", 0, "--num-looks", 0))
+        assert ("77.77" in page.texts) == shown
+
+
+def test_report_without_photos_keeps_names_as_text(demo_run, tmp_path):
+    run, name = copy_run(demo_run, tmp_path / "run", photos=False), '"><script>alert(1)</script>&amp;.png'
+    rename_photos(run, [name])
+    page = Page(nerfw("report", run, tmp_path, "--num-photos", 1, "--num-looks", 1) / "report.html")
+    assert name in page.texts and "script" not in page.tags
+    assert "Not scored" in "".join(page.texts) and "thumbnails stand in" in "".join(page.texts)
+
+
+def test_report_of_plain_nerf_that_is_barely_trained(demo_scene, tmp_path):
+    config = config_for(demo_scene, tmp_path, steps=3, rays=64, use_transient=False, use_appearance=False, **TINY)
+    page = Page(nerfw("report", train(config), tmp_path / "report.html", "--num-photos", 1))
+    assert "This run is poor." in page.texts and "Train for longer" in "".join(page.texts)
+    assert "static" in page.texts and "β" not in page.texts
+    assert "no transient field" in "".join(page.texts) and "no appearance codes" in "".join(page.texts)
+
+
+@pytest.fixture(scope="module")
+def pipeline(demo_run):
+    return open_run(demo_run)
+
+
+def test_a_good_run_says_so_on_a_phone_with_no_local_path_and_despite_a_damaged_look(browser, demo_run, tmp_path):
+    run = copy_run(demo_run, tmp_path / "run")
+    (run.parent / "looks").mkdir()
+    (run.parent / "looks" / "cut.pt").write_bytes(b"PK")
+    report = nerfw("report", run, tmp_path / "report.html", "--num-photos", 1, "--num-looks", 2)
+    tab = browser.new_page(viewport={"width": 390, "height": 800})
+    tab.goto(report.as_uri())
+    text = tab.locator("body").inner_text()
+    assert tab.locator("h2").first.inner_text() == "This run is good." and "nearest training photo" in text
+    assert "“cut” is left out" in text and " /" not in text.replace(" // ", "")
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 390
+    assert min(picture.bounding_box()["width"] for picture in tab.locator("figure > :first-child").all()) >= 100
+
+
+@pytest.mark.parametrize(
+    ("cause", "spoil"),
+    [
+        ("pose", lambda photo: np.roll(photo, 5, 1)),
+        ("unrelated", lambda photo: np.random.default_rng(0).integers(0, 255, photo.shape, np.uint8)),
+        ("light", lambda photo: (photo * (1, 0.5, 0.7)).astype(np.uint8)),
+        ("blur", lambda photo: np.array(Image.fromarray(photo).filter(ImageFilter.GaussianBlur(3)))),
+    ],
+)
+def test_the_cause_of_a_bad_photo(pipeline, demo_scene, cause, spoil):
+    photo = spoil(np.array(Image.open(demo_scene / "clean" / DAY).convert("RGB")))
+    assert glance_at(pipeline.model, 0, torch.from_numpy(photo))._replace(crowd=0).cause(thin_share=0) == cause
+
+
+def test_coverage_is_thin_behind_the_landmark_and_not_on_its_front(pipeline):
+    views = [glance_at(pipeline.model, photo, pipeline.pixels(photo)[..., :3]).view for photo in range(0, 40, 2)]
+    seen = views[0].points(2)
+    front = seen[seen.norm(dim=-1) < 0.8]
+    assert is_thin(front, views).float().mean() < 0.05
+    assert is_thin(front, views[:3]).all() and is_thin(front - torch.tensor([0, 0, 1.0]), views).float().mean() > 0.9
+
+
+@pytest.mark.parametrize(("rise", "level"), [(1.0, False), (0.0, True)])
+def test_levelling_off_is_judged_before_the_learning_rate_falls(rise, level):
+    history = [{"step": s, "psnr": 20 + rise * np.log2(min(s, 1200)) + level * (s > 1400)} for s in range(10, 2000, 10)]
+    assert (gain_by_doubling(history) < LEVEL) == level and gain_by_doubling(history[:5]) is None
+
+
+def test_the_ticks_of_a_long_run_do_not_overlap():
+    figure = charts.curve([{"step": step, "loss": 1 / step} for step in range(100, 250_000, 100)], "loss", 200)
+    figure.draw_without_rendering()
+    for labels in (figure.axes[0].get_xticklabels(), figure.axes[0].get_yticklabels()):
+        boxes = [label.get_window_extent() for label in labels]
+        assert len(boxes) > 2 and all(box.count_overlaps(boxes) == 1 for box in boxes)
