@@ -1,6 +1,7 @@
 """Running the real commands, and measuring them from outside."""
 
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -42,8 +43,7 @@ def run_command(name: str, *arguments: object, log: Path) -> Usage:
 def train(folder: Path, data: Path, *flags: object, parser: tuple[object, ...]) -> dict[str, Any]:
     """`ns-train nerfw` into `folder`, with its speed over the whole run: data, logs, pictures and saves included."""
     folder.mkdir(parents=True, exist_ok=True)
-    for old in folder.rglob("*.ckpt"):
-        old.unlink()
+    shutil.rmtree(folder / "nerfw", ignore_errors=True)  # This case's earlier run.
     place = ("--output-dir", folder, "--experiment-name", ".", "--timestamp", ".", "--vis", "tensorboard")
     usage = run_command("ns-train", "nerfw", "--data", data, *place, *flags, *parser, log=folder / "train.log")
     config_path = folder / "nerfw" / "config.yml"

@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from PIL import Image
 
+from nerfw_ns.capture.photos import occluder_mask
 from nerfw_ns.dataparsers.outputs import records_of
-from nerfw_ns.dataparsers.photos import occluder_mask
 from nerfw_ns.engine.pipeline import NerfwPipeline
 from nerfw_ns.evaluation.pictures import contact_sheet
+from nerfw_ns.evaluation.scoring import score_photo
+from nerfw_ns.outputs.plates import make_plates
 
 
 def rendering_rate(pipeline: NerfwPipeline, normals: bool) -> float:
@@ -39,6 +41,23 @@ def matte_iou(pipeline: NerfwPipeline) -> float:
         found, true = (pipeline.render_photo(photo)["transient_alpha"][..., 0] > 0.5).cpu().numpy(), truth(photo)
         both, either = both + (found & true).sum(), either + (found | true).sum()
     return float(both / either)
+
+
+def faults(pipeline: NerfwPipeline) -> dict[str, float]:
+    """The share of test pixels with no surface, and of eight training photos' pixels that plates would replace."""
+    train, test = (pipeline.scene.splits[split] for split in ("train", "test"))
+    holes = [(make_plates(pipeline, photo)["depth"] == 0).mean() for photo in test]
+    matte = [(make_plates(pipeline, photo)["matte"] > 127).mean() for photo in train[:: max(1, len(train) // 8)][:8]]
+    return {"holes": float(np.mean(holes)), "matte": float(np.mean(matte))}
+
+
+def validation_scores(pipeline: NerfwPipeline) -> dict[str, float]:
+    rows = []
+    for photo in pipeline.scene.splits["val"]:
+        outputs = pipeline.render_photo(photo)
+        scores = score_photo(outputs["rgb"], pipeline.pixels(photo), pipeline.scene.protocol)
+        rows.append([scores["psnr"], scores["ssim"], (outputs["accumulation"] < 0.5).float().mean().item()])
+    return dict(zip(("psnr", "ssim", "holes"), np.mean(rows, 0).tolist(), strict=True))
 
 
 def floater_share(pipeline: NerfwPipeline) -> float:

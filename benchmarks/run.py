@@ -1,6 +1,6 @@
 """Measure everything that docs/benchmarks.md reports, and rewrite its tables. Run it on an idle machine.
 
-python benchmarks/run.py                       every case: about 85 minutes
+python benchmarks/run.py                       every case: about two hours
 python benchmarks/run.py --only speed lego     the cases whose names start so
 python benchmarks/run.py --only official --official DIR
 """
@@ -15,7 +15,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import against_release
+import exports
 import harness
+import locating
+import plates
 import probes
 import scale
 import tables
@@ -23,7 +27,7 @@ import torch
 import tyro
 import viewing
 
-from nerfw_ns.demo.generate import generate_scene
+import nerfw_ns
 from nerfw_ns.engine.runs import open_run
 
 HERE = Path(__file__).resolve().parent
@@ -40,7 +44,7 @@ OFFICIAL = ("brandenburg_gate", "sacre_coeur", "trevi_fountain")
 @dataclass
 class Benchmark:
     data: Path = HERE.parents[1] / "shared" / "data"
-    """The folder that holds brandenburg/ and lego/."""
+    """The folder that holds brandenburg/, captures/ and lego/."""
     output: Path = Path("outputs/benchmarks")
     """Where runs, logs and a picture of each run go."""
     only: tuple[str, ...] = ("",)
@@ -52,14 +56,24 @@ class Benchmark:
 
     def cases(self) -> dict[str, Callable[[Path], Result]]:
         cases: dict[str, Callable[[Path], Result]] = {f"speed-round{turn}": self.speed for turn in tables.ROUNDS}
+        cases["pace"] = partial(against_release.pace, data=self.data / "brandenburg")
+        for (name, downscale), (side, minutes) in product(tables.RACED.items(), tables.RACES):
+            data = self.data / ("captures" if name in tables.CAPTURES else "") / name
+            race = partial(against_release.score, data=data, downscale=downscale, side=side, minutes=minutes)
+            cases[f"sooner-{name}-{side}-{minutes}min"] = race
+        cases |= {f"capture-{name}": partial(self.capture, name=name) for name in tables.CAPTURES}
+        for (name, (_, flag)), scene in product(tables.ABLATIONS.items(), tables.ABLATED):
+            if scene == "courthouse" or name not in tables.OUTDOORS:
+                cases[f"ablation-{name}-{scene}"] = partial(self.ablation, name=scene, flag=flag)
         for name, flags in VARIANTS.items():
             cases[f"1min-{name}"] = partial(self.brandenburg, minutes=1, flags=flags)
-        for seed in (1, 2):
-            cases[f"10min-seed{seed}"] = partial(self.brandenburg, minutes=10, flags=("--machine.seed", seed))
-        cases["10min-nerf-a"] = partial(self.brandenburg, minutes=10, flags=("--machine.seed", 1, *NO_TRANSIENT))
+        for name, flags in {"default": (), "seed1": ("--machine.seed", 1), "nerf-a": NO_TRANSIENT}.items():
+            cases[f"10min-{name}"] = partial(self.brandenburg, minutes=10, flags=flags)
         cases["few"] = self.few
         cases |= {f"lego-{name}": partial(self.lego, perturb=perturb) for name, perturb in LEGO.items()}
-        cases["demo"] = self.demo
+        cases["plates"] = plates.measure
+        cases |= {f"exports-{name}": partial(self.exported, name=name) for name in tables.EXPORTED}
+        cases["locating"] = self.new_photos
         for turn, copies in product(tables.ROUNDS, (1, 10)):
             cases[f"scale-round{turn}-x{copies}"] = partial(scale.measure, self.data / "brandenburg", copies=copies)
         if self.official is not None:
@@ -76,6 +90,20 @@ class Benchmark:
     def brandenburg(self, folder: Path, minutes: float, flags: tuple = (), parser: tuple = ()) -> Result:
         parser = ("nerfw-data", "--downscale-factor", 2, *parser)
         return self.scored(folder, self.data / "brandenburg", ("--max-minutes", minutes, *flags), parser)
+
+    def capture(self, folder: Path, name: str) -> Result:
+        parser = ("nerfw-data", "--downscale-factor", tables.CAPTURES[name])
+        result = self.scored(folder, self.data / "captures" / name, ("--max-minutes", 3), parser)
+        return result | probes.faults(open_run(folder / "nerfw"))
+
+    def ablation(self, folder: Path, name: str, flag: tuple) -> Result:
+        """By steps and on validation photos, so two may run at once, and settings may be chosen by it."""
+        flags = ("--max-num-iterations", 600, *((f"--pipeline.model.{flag[0]}", flag[1]) if flag else ()))
+        parser = ("nerfw-data", "--downscale-factor", tables.CAPTURES[name], "--validation-every", 7)
+        harness.train(folder, self.data / "captures" / name, *flags, parser=parser)
+        pipeline = open_run(folder / "nerfw")
+        probes.save_sheet(pipeline, folder / "sheet.png")
+        return probes.validation_scores(pipeline)
 
     def speed(self, folder: Path) -> Result:
         """Ours and stock, one straight after the other."""
@@ -106,20 +134,31 @@ class Benchmark:
             result["iou"] = probes.matte_iou(open_run(folder / "nerfw"))
         return result | {"minutes": self.lego_minutes}
 
-    def demo(self, folder: Path) -> Result:
-        generate_scene(folder / "scene")
-        result = self.scored(folder, folder / "scene", ("--max-minutes", 2))
-        return result | {"iou": probes.matte_iou(open_run(folder / "nerfw"))}
+    def new_photos(self, folder: Path) -> Result:
+        data = self.data / "brandenburg"
+        harness.train(folder, data, "--max-num-iterations", 2500, parser=("nerfw-data", "--downscale-factor", 2))
+        run = nerfw_ns.open_run(folder / "nerfw")
+        return locating.measure(run, data / "dense" / "sparse", self.data / "sacre-coeur-photos")
+
+    def exported(self, folder: Path, name: str) -> Result:
+        data = self.data / ("captures" if name in tables.CAPTURES else "") / name
+        budget = ("--max-num-iterations", 800) if name in tables.CAPTURES else ("--max-minutes", 10)
+        harness.train(folder, data, *budget, parser=("nerfw-data", "--downscale-factor", tables.RACED[name]))
+        run, threads = nerfw_ns.open_run(folder / "nerfw"), torch.get_num_threads()
+        torch.set_num_threads(1)
+        result = exports.measure(run, folder)
+        torch.set_num_threads(threads)
+        return result
 
     def main(self) -> None:
-        results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
         cases = self.cases()
         for name in dict.fromkeys(name for start in self.only for name in cases if name.startswith(start)):
             print(f"{name}...", flush=True)
-            results[name] = {key: round(value, 4) for key, value in cases[name](self.output / name).items()}
-            print(name, results[name], flush=True)
+            result = {key: round(value, 4) for key, value in cases[name](self.output / name).items()}
+            print(name, result, flush=True)
+            results = json.loads(RESULTS.read_text()) | {name: result}  # Another process may have added its own.
             RESULTS.write_text(json.dumps(results, indent=1, sort_keys=True) + "\n")
-        tables.rewrite(HERE.parent / "docs" / "benchmarks.md", results)
+        tables.rewrite(HERE.parent / "docs" / "benchmarks.md", json.loads(RESULTS.read_text()))
 
 
 if __name__ == "__main__":

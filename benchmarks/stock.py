@@ -28,8 +28,8 @@ def main(
     from nerfstudio.data.datamanagers.base_datamanager import VanillaDataManagerConfig
     from nerfstudio.data.datasets.base_dataset import InputDataset
 
+    from nerfw_ns.capture.photos import load_photo
     from nerfw_ns.dataparsers.outputs import records_of
-    from nerfw_ns.dataparsers.photos import load_photo
     from nerfw_ns.dataparsers.wild import NerfwDataParserConfig
 
     config = copy.deepcopy(method_configs[method])
