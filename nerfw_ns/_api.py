@@ -181,7 +181,7 @@ class Run:
 
         A string names a photo of the run, and a `Path` is a file from outside it. `remove` and `keep` are masks' files.
         """
-        subject = photo if isinstance(photo, Path) else find_photo(self._scene, photo)
+        subject = photo.expanduser() if isinstance(photo, Path) else find_photo(self._scene, photo)
         return make_plates(self.pipeline, subject, full_size, _path(remove), _path(keep))
 
     @_raising()
@@ -200,7 +200,7 @@ class Run:
     ) -> None:
         """An .mp4, a .gif or a folder of frames that blends through the looks. One camera is held for all `frames`."""
         codes = blend_through([self._code(look) for look in looks], frames or len(cameras))
-        render_video(self._model, cameras, codes, Path(path), fps, crop)
+        render_video(self._model, cameras, codes, Path(path).expanduser(), fps, crop)
 
     def write_plates(
         self,
@@ -214,11 +214,9 @@ class Run:
     ) -> int:
         """The plates of these photos, or of all the run's if none is given. Returns how many photos that was."""
         names = photos if photos or new_photos else self._scene.names
-        numbers, files = (
-            sorted({find_photo(self._scene, name) for name in names}),
-            [*dict.fromkeys(map(Path, new_photos))],
-        )
-        write_plates(self.pipeline, numbers, Path(folder), full_size, depth_format, files, _path(remove), _path(keep))
+        numbers = sorted({find_photo(self._scene, name) for name in names})
+        folder, files = Path(folder).expanduser(), [*dict.fromkeys(Path(file).expanduser() for file in new_photos)]
+        write_plates(self.pipeline, numbers, folder, full_size, depth_format, files, _path(remove), _path(keep))
         return len(numbers) + len(files)
 
     def write_looks(self, path: str | Path, per_group: int = 6, camera: str = HOME) -> None:
@@ -226,7 +224,7 @@ class Run:
         from nerfw_ns.outputs._sheet import write_sheet  # matplotlib is slow to import.
 
         size = (side * 3 // 8 for side in Orbit(self._scene).frame_size())
-        write_sheet(self._book, self.camera(camera, *size), Path(path), per_group)
+        write_sheet(self._book, self.camera(camera, *size), Path(path).expanduser(), per_group)
 
     def export(
         self,
@@ -250,7 +248,7 @@ class Run:
     def write_report(self, path: str | Path, num_photos: int = 6, num_looks: int = 12) -> None:
         from nerfw_ns.outputs.report import write_report  # matplotlib is slow to import.
 
-        write_report(self.pipeline, Path(path), num_photos, num_looks)
+        write_report(self.pipeline, Path(path).expanduser(), num_photos, num_looks)
 
     def _code(self, look: Look) -> Tensor:
         if isinstance(look, str):

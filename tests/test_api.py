@@ -83,3 +83,26 @@ def test_moved_names_lead_to_the_same_objects():
     for then, names in NAMES.items():
         for name, now in names.items():
             assert getattr(import_module(f"nerfw_ns.{then}"), name) is vars(import_module(f"nerfw_ns.{now}"))[name]
+
+
+def test_a_frame_in_the_way_is_refused_before_any_is_rendered(tmp_path, monkeypatch):
+    run = nerfw_ns.open_run(stored_run(tmp_path))
+    (tmp_path / "frames").mkdir()
+    (tmp_path / "frames/frame_00001.png").write_text("a photo")
+    monkeypatch.setattr("nerfw_ns.outputs.views.ViewRenderer.render", lambda *_, **__: pytest.fail("rendered"))
+    with pytest.raises(nerfw_ns.InputError, match="is in the way"):
+        run.write_video(tmp_path / "frames", run.orbit(2, 16, 12))
+
+
+def test_outputs_can_go_below_the_home_folder(tmp_path, monkeypatch):
+    config, home = stored_run(tmp_path), tmp_path / "home"
+    home.mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.chdir(tmp_path)
+    run = nerfw_ns.open_run(config)
+    run.write_video("~/flight.gif", run.orbit(2, 16, 12))
+    run.write_plates("~/plates", ["train_000.png"])
+    run.write_looks("~/looks.png", 1)
+    main(["export", "--load-config", str(config), "--output-path=~/scene.ply", "--quality", "draft"])
+    assert {"flight.gif", "plates", "looks.png", "scene.ply"} <= {path.name for path in home.iterdir()}
+    assert not (tmp_path / "~").exists()

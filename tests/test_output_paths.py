@@ -97,4 +97,6 @@ def test_a_file_in_the_way_is_refused_before_any_work(tmp_path):
         Check(tmp_path / "no scene", picture=tmp_path / "photo.png").main()
     with pytest.raises(InputError, match=r"holiday\.mp4 is in the way"):
         write_video(tmp_path / "holiday.mp4", never_rendered(), (16, 16), 25)
+    with pytest.raises(InputError, match=r"holiday\.mp4 is in the way"):
+        check_video_path(tmp_path / "holiday.mp4", 2)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"] * 3

@@ -15,6 +15,7 @@ from run_copies import DAY, DUSK, camera_path, copy_run, frames_of, gap, nerfw, 
 from nerfw_ns.capture.colmap import read_model
 from nerfw_ns.engine.runs import open_run
 from nerfw_ns.errors import InputError
+from nerfw_ns.files import output_file
 from nerfw_ns.outputs.camera_path import read_camera_path
 from nerfw_ns.outputs.looks import LookBook, blend_through
 from nerfw_ns.outputs.orbit import Orbit
@@ -147,11 +148,14 @@ def test_new_photo_that_faces_away(run, demo_scene, tmp_path):
         ("out.mp4", ["--frames", "0"], "--frames is 0"),
         ("out.mp4", ["--new-pose", "a.json"], "Give that photo too"),
         ("out.mp4", ["--new-photo", "a.jpg"], r"Cannot read a\.jpg"),
+        ("out.mp4", ["--new-photo", "a.jpg", "--looks", "trian_012.png"], "no photo or saved look"),
+        ("out.mp4", ["--new-photo", "a.jpg", "--save-look", "a/b"], "a/b"),
         ("out.avi", [], r"\.mp4 or \.gif"),
     ],
 )
 def test_bad_flags_leave_the_output_alone(run, tmp_path, output, flags, message):
-    (tmp_path / output).write_text("earlier")
+    with output_file(tmp_path / output) as draft:
+        draft.write_text("earlier")
     with pytest.raises(SystemExit, match=message):
         nerfw("render", run, tmp_path / output, *flags)
     assert (tmp_path / output).read_text() == "earlier"

@@ -33,7 +33,7 @@ class Export:
     """A draft takes seconds. High is for runs that were trained on large photos, and takes many times as long."""
 
     def main(self) -> None:
-        check_export(self.output_path, len(set(self.looks)), self.coordinates, self.quality)
+        check_export(self.output_path.expanduser(), len(set(self.looks)), self.coordinates, self.quality)
         centre, rotation, scale = self.obb_center or (0.0,) * 3, self.obb_rotation or (0.0,) * 3, self.obb_scale
         if scale is None and (self.obb_center or self.obb_rotation):
             raise InputError("A crop needs its size. Give --obb-scale too.")
@@ -45,4 +45,4 @@ class Export:
         crop = None if scale is None else OrientedBox.from_params(centre, rotation, scale)
         run = nerfw_ns.open_run(self.load_config)
         run.export(self.output_path, self.looks, crop, self.coordinates, self.quality)
-        print(f"Wrote {self.output_path}: {self.output_path.stat().st_size / 1e6:.1f} MB.")
+        print(f"Wrote {self.output_path}: {self.output_path.expanduser().stat().st_size / 1e6:.1f} MB.")

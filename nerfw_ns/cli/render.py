@@ -61,11 +61,15 @@ class Render:
         path = None if self.camera_path is None else read_camera_path(self.camera_path)
         frames = self.frames or (120 if path is None else len(path.poses))
         fps = self.fps or (frames / path.seconds if path is not None and path.seconds else 25)
-        check_video_path(self.output_path, frames)
+        check_video_path(self.output_path.expanduser(), frames)
 
         run = nerfw_ns.open_run(self.load_config)
         shape = Orbit(run.pipeline.scene).frame_size() if path is None else (path.width, path.height)
         width, height = encodable_size(self.output_path, *self._size(*shape))
+        for name in self.looks:  # Names are checked before the slow search for a new photo.
+            run.look(name)
+        if self.save_look is not None:
+            run._book.check_name(self.save_look)
         new_camera, new_look = self._new_photo(run)
         if path is not None:
             cameras = path.cameras(frames, width, height)

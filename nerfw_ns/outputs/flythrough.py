@@ -26,4 +26,4 @@ def render_video(
             at = number % len(cameras)
             yield to_uint8(renderer.render(cameras[at : at + 1], look, crop=crop)["rgb"]).numpy()
 
-    write_video(path, frames(), (int(cameras.width[0]), int(cameras.height[0])), fps)
+    write_video(path, frames(), (int(cameras.width[0]), int(cameras.height[0])), fps, len(looks))

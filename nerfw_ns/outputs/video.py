@@ -19,9 +19,10 @@ _FRAME_NAME = "frame_{:05d}.png"
 
 def check_video_path(path: Path, count: int = 0) -> None:
     """Refuse a path to which a video of `count` frames could not be written."""
-    if path.suffix and path.suffix.lower() not in (".mp4", ".gif") and not os.path.isdir(path):
+    one_file = path.suffix.lower() in (".mp4", ".gif")
+    if path.suffix and not one_file and not os.path.isdir(path):
         raise InputError(f"Cannot tell what to write to {path}. End it in .mp4 or .gif, or give a folder for frames.")
-    check_output(path, map(_FRAME_NAME.format, range(count)))
+    check_output(path, None if one_file else map(_FRAME_NAME.format, range(count)))
 
 
 def encodable_size(path: Path, width: int, height: int) -> tuple[int, int]:
