@@ -362,17 +362,23 @@ def _interpret(
                 _integer_operation(op, y, a, b, c, first, size, base, stride, offset)
 
 
+@inlined
+def _owner(address: int, parts: int) -> int:
+    return (address >> 6 & 255) * parts >> 8
+
+
 @task
 def _add_up(
     part: int, parts: int, sums: Integers, count: int, tiles: int, totals: Floats, addresses: Integers,
     scattered: int, targets: Integers, addends: Floats,
 ) -> None:  # fmt: skip
-    """In a fixed order, so that runs repeat exactly. A thread owns a share of the scattered-to cache lines."""
-    for at in range(count if part == 0 else 0):
-        for tile in range(tiles):
-            _at_address(addresses[sums[2 * at]], np.float32)[sums[2 * at + 1]] += totals[at * tiles + tile]
+    """In a fixed order, so that runs repeat exactly. A thread owns a share of the cache lines that are added to."""
+    for at in range(count):
+        target = addresses[sums[2 * at]] + 4 * sums[2 * at + 1]
+        for tile in range(tiles if _owner(target, parts) == part else 0):
+            _at_address(target, np.float32)[0] += totals[at * tiles + tile]
     spare = _stack(1, np.float32)
     spare[0] = 0
     for at in range(scattered):
-        mine = (targets[at] >> 6 & 255) * parts >> 8 == part
+        mine = _owner(targets[at], parts) == part
         _choose(mine, _at_address(targets[at], np.float32), spare)[0] += addends[at]
