@@ -17,7 +17,11 @@ from nerfw_ns.kernels.select import select_backend
 
 CPU, CUDA, MPS = torch.device("cpu"), torch.device("cuda", 0), torch.device("mps")
 TRITON = "nerfw_ns.kernels.triton_gpu.backend"
-triton = pytest.importorskip("triton", "3")
+
+
+@pytest.fixture
+def triton():
+    return pytest.importorskip("triton", "3")
 
 
 @pytest.fixture(autouse=True)
@@ -102,7 +106,7 @@ def test_the_check_works_in_any_mode_and_leaves_the_random_state(mode):
 
 
 @pytest.mark.parametrize(("device", "name"), [(CPU, "numba"), (CUDA, "triton"), (MPS, "torch")])
-def test_auto_quietly_takes_the_best_for_the_device(device, name, monkeypatch, capsys):
+def test_auto_quietly_takes_the_best_for_the_device(device, name, monkeypatch, capsys, triton):
     monkeypatch.setattr(f"{TRITON}.TritonBackend", Sound)
     assert select_backend("auto", device).name == name
     assert select_backend("auto", device) is select_backend("auto", device)
@@ -118,7 +122,7 @@ class DoesNotCompile(Sound):
     ("backend", "reason", "cure"),
     [(WrongTableGradient, "hash grid differs", "report"), (DoesNotCompile, "find C compiler", "needs a C compiler")],
 )
-def test_a_broken_backend_is_passed_over_in_one_line_or_refused(backend, reason, cure, monkeypatch, capsys):
+def test_a_broken_backend_is_passed_over_in_one_line_or_refused(backend, reason, cure, monkeypatch, capsys, triton):
     monkeypatch.setattr(f"{TRITON}.TritonBackend", backend)
     assert select_backend("auto", CUDA).name == "torch"
     select_backend("auto", CUDA)
@@ -149,18 +153,18 @@ def test_auto_does_without_numba(monkeypatch, capsys):
         ("cutlass", CUDA, "no backend 'cutlass'"),
     ],
 )
-def test_a_backend_that_cannot_run_says_why_and_what_to_do(name, device, message):
+def test_a_backend_that_cannot_run_says_why_and_what_to_do(name, device, message, triton):
     with pytest.raises(InputError, match=message):
         select_backend(name, device)
 
 
-def test_an_old_triton_is_named(monkeypatch):
+def test_an_old_triton_is_named(monkeypatch, triton):
     monkeypatch.setattr(triton, "__version__", "2.1.0")
     with pytest.raises(InputError, match=r"Triton 2\.1\.0 is too old"):
         select_backend("triton", CUDA)
 
 
-def test_missing_triton_says_where_to_get_it(monkeypatch):
+def test_missing_triton_says_where_to_get_it(monkeypatch, triton):
     monkeypatch.setitem(sys.modules, TRITON, None)
     with pytest.raises(InputError, match="comes with torch"):
         select_backend("triton", CUDA)
@@ -172,7 +176,7 @@ def names_on_the_cpu():
         return [select_backend(name, CPU).name for name in ("triton", "auto")]
 
 
-def test_the_interpreter_lets_triton_run_on_a_cpu_if_asked():
+def test_the_interpreter_lets_triton_run_on_a_cpu_if_asked(triton):
     assert interpreted(names_on_the_cpu) == ["triton", "numba"]
 
 

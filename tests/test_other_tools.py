@@ -161,7 +161,7 @@ def test_llff_faults_are_named(llff):
     (llff / "images/p0.jpg").unlink()
     with pytest.raises(InputError, match=r"has 7 poses, but .* has 6 photos"):
         read_collection(llff)
-    for length in (0, 20, 200):
+    for length in (200, 20, 0):
         os.truncate(llff / "poses_bounds.npy", length)
         with pytest.raises(InputError, match=r"poses_bounds\.npy is damaged"):
             read_collection(llff)

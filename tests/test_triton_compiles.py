@@ -57,8 +57,9 @@ def compile_all(cache, capability, rays, samples, bins, hidden, features, half, 
             weights, summed = backend.integrate(encoded, cut.lengths, DensityNetwork(*net))
             static, _ = backend.composite(weights, weights if half else None)
             loss = backend.proposal_loss(course, proposal, jitter, cut.edges, weights)
+            rows = torch.ones(5, 3, requires_grad=True)
             with fusing(backend.compiler):
-                fused, _ = _of_every_kind(summed[:, :1].expand(-1, 3) * 1, jitter.long(), table=torch.ones(5, 3))
+                fused, _ = _of_every_kind(summed[:, :1].expand(-1, 3) * 1, jitter.long(), table=rows)
         (loss + static.sum() + fused.sum()).backward()
         backend.update_touched(Touched(*torch.ones(4, 64)), *torch.ones(3), 0.1, 0.01, 1e-15, 1e-8)
     return built
@@ -71,8 +72,8 @@ def compiled(*arguments):
         assert f".target sm_{arguments[1]}" in ptx
         # The sine in `_of_every_kind` reduces a huge angle in float64.
         assert ".f64" not in ptx or name == "rowwise", f"{name} computes in float64"
-        scatters = name in ("encode_table_gradient", "proposal_loss_backward")
-        assert bool(re.search(r"(atom|red)\.global\S*\.add\S*\.f32", ptx)) == scatters or name == "rowwise", name
+        scatters = name in ("encode_table_gradient", "proposal_loss_backward", "rowwise")
+        assert bool(re.search(r"(atom|red)\.global\S*\.add\S*\.f32", ptx)) == scatters, name
     return built
 
 
