@@ -6,8 +6,6 @@ python benchmarks/run.py --only official --official DIR
 """
 
 import json
-import subprocess
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -109,8 +107,7 @@ class Benchmark:
         """Ours and stock, one straight after the other."""
         result = self.brandenburg(folder, minutes=1)
         device = "cuda" if torch.cuda.is_available() else "cpu"
-        line = [sys.executable, HERE / "stock.py", "phototourism", self.data / "brandenburg", "--device", device]
-        stock = json.loads(subprocess.run(line, check=True, capture_output=True, text=True).stdout.splitlines()[-1])
+        stock = against_release.last_line("stock.py", "phototourism", self.data / "brandenburg", "--device", device)
         config = folder / "nerfw" / "config.yml"
         pipeline = open_run(config)
         return result | {

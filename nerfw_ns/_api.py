@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,7 +29,7 @@ from nerfw_ns.outputs.looks import DEFAULT, LookBook, blend_through
 from nerfw_ns.outputs.naming import find_photo
 from nerfw_ns.outputs.new_photo import fit_new_photo
 from nerfw_ns.outputs.orbit import Orbit
-from nerfw_ns.outputs.plates import make_plates, write_plates
+from nerfw_ns.outputs.plates import _Maker, write_plates
 from nerfw_ns.outputs.views import ViewRenderer, cropped_to
 
 Code = Float[np.ndarray, " code"]
@@ -94,6 +95,14 @@ class Run:
         self._book, self._renderer = LookBook(self._model, self.folder), ViewRenderer(self._model)
         self._locator = Locator(self._model)
 
+    @cached_property
+    def _orbit(self) -> Orbit:
+        return Orbit(self._scene)
+
+    @cached_property
+    def _maker(self) -> _Maker:
+        return _Maker(self.pipeline, self._locator)
+
     def photos(self, split: Literal["train", "val", "test"] | None = None) -> list[str]:
         """The names of one split's photos, or of all."""
         return list(self._scene.names) if split is None else [self._scene.names[n] for n in self._scene.splits[split]]
@@ -110,8 +119,8 @@ class Run:
 
     def orbit(self, frames: int = 120, width: int | None = None, height: int | None = None) -> Cameras:
         """A closed flight that stays where photos were taken. Frames are 640×480, or 480×640 for upright photos."""
-        orbit = Orbit(self._scene)
-        return orbit.cameras(frames, width or orbit.frame_size()[0], height or orbit.frame_size()[1])
+        usual = self._orbit.frame_size()
+        return self._orbit.cameras(frames, width or usual[0], height or usual[1])
 
     def looks(self) -> list[str]:
         """`default`, the saved looks, and the training photos."""
@@ -182,7 +191,7 @@ class Run:
         A string names a photo of the run, and a `Path` is a file from outside it. `remove` and `keep` are masks' files.
         """
         subject = photo.expanduser() if isinstance(photo, Path) else find_photo(self._scene, photo)
-        return make_plates(self.pipeline, subject, full_size, _path(remove), _path(keep))
+        return self._maker.plates(*self._maker.subject(subject, full_size), _path(remove), _path(keep))
 
     @_raising()
     def score(self) -> dict[str, float]:
@@ -223,7 +232,7 @@ class Run:
         """A picture with one view in a few looks of each kind of light, and their names."""
         from nerfw_ns.outputs._sheet import write_sheet  # matplotlib is slow to import.
 
-        size = (side * 3 // 8 for side in Orbit(self._scene).frame_size())
+        size = (side * 3 // 8 for side in self._orbit.frame_size())
         write_sheet(self._book, self.camera(camera, *size), Path(path).expanduser(), per_group)
 
     def export(

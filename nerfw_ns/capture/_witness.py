@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from nerfw_ns.capture.inspection import PhotoFile
+from nerfw_ns.capture.inspection import PhotoFile, _correlation
 from nerfw_ns.capture.photos import UnreadablePhotoError, load_preview
 from nerfw_ns.capture.reconstruction import Reconstruction, View
 
@@ -66,10 +66,7 @@ class Witness:
                 continue
             if (picture := self._picture(photo)) is not None:
                 columns, rows = (places[front] * picture.shape[1::-1]).astype(int).T
-                found, expected = (colours - colours.mean(axis=0) for colours in (picture[rows, columns], expected))
-                correlations.append(
-                    np.sum(found * expected) / (np.linalg.norm(found) * np.linalg.norm(expected) + 1e-9)
-                )
+                correlations.append(_correlation(picture[rows, columns].astype(float), expected))
         return float(np.median(correlations)) if 2 * len(correlations) > len(self.sample(_COLOUR_PHOTOS)) else None
 
     def pose_agreement(self, poses: Float[np.ndarray, "photo 3 4"], tolerance: float) -> list[float]:

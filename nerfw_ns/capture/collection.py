@@ -1,7 +1,7 @@
 """Reading a whole scene. Training and `nerfw check` both start here, so they say the same things."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +67,7 @@ class Collection:
     skip_missing: bool
     disagreements: tuple[str, ...] = ()
     """Errors, if the poses fit neither the points nor the photos."""
+    files: dict[str, PhotoFile] = field(default_factory=dict)
 
     def part(self, name: str) -> list[Shot]:
         """The usable photos of `train`, `val` or `test`."""
@@ -205,8 +206,9 @@ def read_collection(
     if stored_split is not None:  # A run that exists must open, whatever is thought of its data.
         notes, disagreements = notes + disagreements, []
     return Collection(
-        layout, listed, split, shots, factor, frame, point_indices, problems, notes, skip_missing, tuple(disagreements)
-    )
+        layout, listed, split, shots, factor, frame, point_indices, problems, notes, skip_missing,
+        tuple(disagreements), files,
+    )  # fmt: skip
 
 
 def _in_focus(view: View, near: float, far: float) -> Float[np.ndarray, "point 3"]:

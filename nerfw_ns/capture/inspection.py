@@ -153,6 +153,10 @@ def _posed_orientation(view: View, path: Path, header: Header, reconstruction: R
     likeness = []
     for turn in fitting:
         seen = load_photo(Photo(view.name, path, side, side, orientation=turn))[rows, columns, :3].astype(float)
-        first, second = seen - seen.mean(axis=0), expected - expected.mean(axis=0)
-        likeness.append(np.sum(first * second) / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-9))
+        likeness.append(_correlation(seen, expected))
     return fitting[1] if likeness[1] > likeness[0] + 0.15 else fitting[0]
+
+
+def _correlation(found: Float[np.ndarray, "point 3"], expected: Float[np.ndarray, "point 3"]) -> float:
+    first, second = found - found.mean(axis=0), expected - expected.mean(axis=0)
+    return float(np.sum(first * second) / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-9))

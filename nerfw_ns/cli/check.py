@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import track
 
 from nerfw_ns.capture._pictures import sort_pictures
-from nerfw_ns.capture.collection import Collection, Shot, read_collection
+from nerfw_ns.capture.collection import Collection, Shot, _automatic_factor, read_collection
 from nerfw_ns.capture.inspection import Kind, Problem, unreadable
 from nerfw_ns.capture.limits import CPU_MAX_SIDE, GPU_MAX_SIDE
 from nerfw_ns.capture.names import photo_files
@@ -53,14 +53,15 @@ class Check:
                 from nerfw_ns.capture.picture import _check_picture_path, draw_collection  # matplotlib imports slowly.
 
                 _check_picture_path(self.picture)
-            collection = on_gpu = _decoded(self._read(CPU_MAX_SIDE))
-            if self.max_side is None and self.downscale_factor is None:
-                on_gpu = self._read(GPU_MAX_SIDE)
+            collection = _decoded(self._read())
         except InputError as error:
             if self.json:
                 print(json.dumps({"ok": False, "train": 0, "val": 0, "test": 0, "errors": [str(error)]}))
             raise
-        report = _report(collection, on_gpu)
+        gpu_factor = collection.downscale_factor
+        if self.max_side is None and self.downscale_factor is None:
+            gpu_factor = _automatic_factor(list(collection.files.values()), GPU_MAX_SIDE)
+        report = _report(collection, gpu_factor)
         text = json.dumps(report, indent=2) if self.json else _summary(report)
         encoding = sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
@@ -70,12 +71,12 @@ class Check:
         if report["errors"]:
             raise InputError("\n".join(report["errors"]))
 
-    def _read(self, default_side: int) -> Collection:
+    def _read(self) -> Collection:
         return read_collection(
             self.data,
             split_file=self.split_file,
             downscale_factor=self.downscale_factor,
-            max_side=default_side if self.max_side is None else self.max_side,
+            max_side=CPU_MAX_SIDE if self.max_side is None else self.max_side,
             skip_missing=self.skip_missing,
             masks=self.masks,
         )
@@ -102,15 +103,15 @@ def _decoded(collection: Collection) -> Collection:
     return replace(collection, shots=shots, problems=[*collection.problems, *problems.values()])
 
 
-def _report(collection: Collection, on_gpu: Collection) -> dict[str, Any]:
+def _report(collection: Collection, gpu_factor: float) -> dict[str, Any]:
     layout, split = collection.layout, collection.split
     posed = [view.name for view in layout.reconstruction.views]
     listed = {*split.train, *split.val, *split.test}
     errors = collection.errors()
 
-    def cache_bytes(sized: Collection) -> int:
-        photos = (shot.photo for name, shot in sized.shots.items() if name in collection.shots)
-        return BYTES_PER_PIXEL * sum(photo.width * photo.height for photo in photos)
+    def cache_bytes(factor: float) -> int:
+        sizes = (collection.files[name].size for name in collection.shots)
+        return BYTES_PER_PIXEL * sum(int(width // factor) * int(height // factor) for width, height in sizes)
 
     return {
         "ok": not errors,
@@ -123,10 +124,10 @@ def _report(collection: Collection, on_gpu: Collection) -> dict[str, Any]:
         "points": len(collection.point_indices),
         "masks": sum(shot.photo.mask_path is not None for shot in collection.shots.values()),
         "downscale_factor": collection.downscale_factor,
-        "gpu_downscale_factor": on_gpu.downscale_factor,
+        "gpu_downscale_factor": gpu_factor,
         "memory_bytes": _PRIVATE_BYTES,
-        "cache_bytes": cache_bytes(collection),
-        "gpu_cache_bytes": cache_bytes(on_gpu),
+        "cache_bytes": cache_bytes(collection.downscale_factor),
+        "gpu_cache_bytes": cache_bytes(gpu_factor),
         **{kind: [problem.name for problem in collection.problems if problem.kind == kind] for kind in get_args(Kind)},
         "not_in_split": [name for name in posed if name not in listed],
         "not_posed": _unposed(collection, posed),

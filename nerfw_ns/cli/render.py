@@ -55,7 +55,6 @@ class Render:
         self._check_flags()
 
         from nerfw_ns.outputs.camera_path import read_camera_path
-        from nerfw_ns.outputs.orbit import Orbit
         from nerfw_ns.outputs.video import check_video_path, encodable_size
 
         path = None if self.camera_path is None else read_camera_path(self.camera_path)
@@ -64,7 +63,7 @@ class Render:
         check_video_path(self.output_path.expanduser(), frames)
 
         run = nerfw_ns.open_run(self.load_config)
-        shape = Orbit(run.pipeline.scene).frame_size() if path is None else (path.width, path.height)
+        shape = run._orbit.frame_size() if path is None else (path.width, path.height)
         width, height = encodable_size(self.output_path, *self._size(*shape))
         for name in self.looks:  # Names are checked before the slow search for a new photo.
             run.look(name)

@@ -1,6 +1,7 @@
 """Teaching the recogniser, once in a run, from the occluders that training has found so far."""
 
 from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -52,11 +53,12 @@ def teach_recogniser(pipeline: NerfwPipeline, steps: int, stopping: Callable[[],
     glances, patches = _evenly(photos, _GLANCES), min(_PATCHES[1], _PATCHES_A_STEP * steps // len(photos))
     if patches < _PATCHES[0] or len(photos) < _GLANCES:
         return
-    if np.mean([_compare(pipeline, photo)[0].mean().item() for photo in glances]) < _CROWDED:
+    compare = cache(partial(_compare, pipeline))
+    if np.mean([compare(photo)[0].mean().item() for photo in glances]) < _CROWDED:
         return
     if isinstance(dino := load_dino(pipeline.device), str):
         return _say(f"Occluders are found only by how the photos differ, because {dino}.")
-    teacher = _Teacher(pipeline, photos, dino, patches)
+    teacher = _Teacher(pipeline, photos, dino, patches, compare)
     found, real, _ = teacher.lessons(glances, "Looking for a crowd")
     if (found * (1 - real - _UNCORROBORATED * real)).mean() < _CROWDED:
         return
@@ -76,8 +78,11 @@ def teach_recogniser(pipeline: NerfwPipeline, steps: int, stopping: Callable[[],
 
 
 class _Teacher:
-    def __init__(self, pipeline: NerfwPipeline, photos: list[int], dino: Dino, patches: int) -> None:
+    def __init__(
+        self, pipeline: NerfwPipeline, photos: list[int], dino: Dino, patches: int, compare: Callable[[int], Tensor]
+    ) -> None:
         self.pipeline, self.photos, self.dino, self.patches = pipeline, photos, dino, patches
+        self.compare = compare
         self.described: dict[int, Patches] = {}
 
     def describe(self, photo: int) -> Patches:
@@ -96,9 +101,7 @@ class _Teacher:
 
     def _lesson(self, photo: int) -> _Lesson:
         patches, (others, reach) = self.describe(photo), neighbours(self.pipeline.scene, photo, self.photos)
-        found, miss = F.interpolate(_compare(self.pipeline, photo)[None], patches.features.shape[:2], mode="area")[
-            0
-        ].flatten(1)
+        found, miss = F.interpolate(self.compare(photo)[None], patches.features.shape[:2], mode="area")[0].flatten(1)
         real = corroboration(patches, [self.describe(other) for other in others], reach).flatten()
         return _Lesson(found.to(real), real, miss.to(real))
 

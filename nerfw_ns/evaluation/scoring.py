@@ -14,9 +14,9 @@ from torch import Tensor
 from nerfw_ns.evaluation.metrics import MS_SSIM_MIN_SIDE, score_image
 from nerfw_ns.files import spreadsheet_safe, staged_file
 
-METRICS = ("psnr", "ssim", "ms_ssim", "lpips")
 TITLES = {"psnr": ("PSNR", 2), "ssim": ("SSIM", 3), "ms_ssim": ("MS-SSIM", 3), "lpips": ("LPIPS", 3)}
 """Each metric's title, and the decimals that are worth showing."""
+METRICS = tuple(TITLES)
 _MOST_LISTED = 30
 PROTOCOLS = {
     "right-half": "look fitted on columns [0, W // 2), scored on [W // 2, W), both images truncated to uint8",

@@ -114,9 +114,7 @@ def clear_share(render: Float[np.ndarray, "height width 3"], pixels: Pixels) -> 
     return (counts / (1 + (miss / (3 * usual)) ** 6)).astype(np.float32)
 
 
-def fit_past_crowd(backdrop: Backdrop, camera: Cameras, pixels: Pixels, look: Look | None = None) -> Look:
-    """Fit a look, leave out what it cannot explain, and fit again. `look` spares the first fit."""
-    if look is None:
-        look = fit_look(backdrop.model, camera, torch.tensor(pixels))
+def fit_past_crowd(backdrop: Backdrop, camera: Cameras, pixels: Pixels, look: Look) -> Look:
+    """Leave out what a first `look` cannot explain, and fit again."""
     clear = (clear_share(backdrop.shade(look).numpy(), pixels) > 0.5) | (backdrop["accumulation"][..., 0] < 0.5)
     return fit_look(backdrop.model, camera, torch.tensor(np.dstack([pixels[..., :3], pixels[..., 3] * clear])))

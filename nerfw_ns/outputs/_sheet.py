@@ -39,7 +39,7 @@ def write_sheet(book: LookBook, camera: Cameras, path: Path, per_group: int) -> 
         for problem in problems.values():
             print(f"Warning: {problem}")
         titled = {"default and saved looks" if saved else DEFAULT: [DEFAULT, *saved]}
-        for word, photos in lights.groups.items() if book.model.config.use_appearance else ():
+        for word, photos in book.words().items():
             shown = lights.spread(photos[:1], photos, per_group)
             titled[f"{word}: {counted(len(photos), 'photo')}"] = [scene.names[photo] for photo in shown]
         rows = [

@@ -80,7 +80,9 @@ class LookBook:
         return self.model.look_of(photo)
 
     def mix(self, mix: _Mix) -> Look:
-        look = torch.lerp(self.find(mix.first), self.find(mix.second if mix.blend else mix.first), mix.blend)
+        look = self.find(mix.first)
+        if mix.blend:
+            look = torch.lerp(look, self.find(mix.second), mix.blend)
         if any(mix.shifts):
             axes = self.model.looks.principal_axes()[1][: len(mix.shifts)]
             look = look + look.new_tensor(mix.shifts[: len(axes)]) @ axes

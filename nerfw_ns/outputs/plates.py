@@ -72,8 +72,8 @@ def make_plates(
 
 
 class _Maker:
-    def __init__(self, source: Source) -> None:
-        self.source, self.clean, self.locator = source, Cleaner(source), Locator(source.model)
+    def __init__(self, source: Source, locator: Locator | None = None) -> None:
+        self.source, self.clean, self.locator = source, Cleaner(source), locator or Locator(source.model)
 
     def subject(self, photo: int | Path, full_size: bool) -> tuple[Subject, Photo]:
         model, data = self.source.model, self.source.datamanager

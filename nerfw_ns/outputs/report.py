@@ -14,12 +14,12 @@ from torch import Tensor
 from nerfw_ns.capture.text import counted
 from nerfw_ns.evaluation.metrics import MS_SSIM_MIN_SIDE
 from nerfw_ns.evaluation.pictures import panels
-from nerfw_ns.evaluation.scoring import METRICS, to_uint8
+from nerfw_ns.evaluation.scoring import METRICS, TITLES, to_uint8
 from nerfw_ns.files import output_file
 from nerfw_ns.models.base import Outputs, WildModel
 from nerfw_ns.outputs._judging import charts, verdict
 from nerfw_ns.outputs._judging.coverage import FEW
-from nerfw_ns.outputs._judging.examination import Examination
+from nerfw_ns.outputs._judging.examination import Examination, _spread
 from nerfw_ns.outputs._judging.photos import CAUSES
 from nerfw_ns.outputs._source import Source
 from nerfw_ns.outputs._templates import fill
@@ -31,8 +31,8 @@ from nerfw_ns.outputs.views import ViewRenderer, rays_of, shrunk_into
 PICTURE_SIDE = 400
 LOOK_SIZE = (320, 240)
 CURVE_POINTS = 200
-_LABELS = {"psnr": "PSNR", "ssim": "SSIM", "ms_ssim": "MS-SSIM", "lpips": "LPIPS", "beta": "β"}
-_LABELS |= {"lpips_alex": "LPIPS (AlexNet)", "lpips_vgg": "LPIPS (VGG)"}
+_LABELS = {name: title for name, (title, _) in TITLES.items()}
+_LABELS |= {"beta": "β", "lpips_alex": "LPIPS (AlexNet)", "lpips_vgg": "LPIPS (VGG)"}
 _TESTS_SHOWN = 12
 _Picture = UInt8[np.ndarray, "height width 3"]
 
@@ -175,10 +175,6 @@ def _looks(book: LookBook, saved: list[str], count: int) -> list[dict[str, str]]
             name = scene.names[photo]
             figures.append(_figure(view(name), words.get(photo, "") + name, scene.thumbnail(photo)))
     return figures
-
-
-def _spread(size: int, count: int) -> list[int]:
-    return torch.linspace(0, size - 1, min(count, size)).round().long().tolist()
 
 
 def _figure(picture: _Picture, caption: str, inset: _Picture | None = None) -> dict[str, str]:

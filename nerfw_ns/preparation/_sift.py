@@ -78,7 +78,8 @@ def index_features(descriptors: Descriptors, vocabulary: Vocabulary, copies: int
         held = distances <= ranked[:, :words][:, -1:]
         return [Shelf(rows, vectors[rows]) for rows in map(np.flatnonzero, held.T)]
 
-    return Index(shelves(1), shelves(copies))
+    nearest = shelves(1)
+    return Index(nearest, nearest if copies == 1 else shelves(copies))
 
 
 def match(first: Index, second: Index) -> Matches:

@@ -181,10 +181,10 @@ class _Plan:
         _rebuilt(self.results, lambda leaf: self._outputs.append(leaf) if isinstance(leaf, Symbol) else None)
         self._dtypes = [tensor.dtype for tensor in given.tensors]
         self._buffers, writes = self._write_outputs()
-        kernel = self._program.kernel(writes, [])
-        if len(kernel.values) > _MOST_VALUES:
+        needed = self._program.needed(writes)
+        if len(needed) > _MOST_VALUES:
             raise NotImplementedError("too many numbers for one ray")
-        self.used = sorted({value.detail.tensor for value in kernel.values.values() if value.op in ("read", "gather")})
+        self.used = sorted({value.detail.tensor for value in needed.values() if value.op in ("read", "gather")})
         self._forward = self._compile(writes, [buffer.dtype for buffer in self._buffers])
         learnt = {at for at in self.used if given.tensors[at].requires_grad and torch.is_grad_enabled()}
         self._wanted = self._program.dependants(learnt)
@@ -233,13 +233,13 @@ class _Plan:
 
     def _compile(self, writes: list[Write], further: list[torch.dtype]) -> Runner:
         """The kernel takes only the tensors that are used, and then the further ones."""
-        kernel, count = self._program.kernel(writes, []), len(self._dtypes)
+        needed, count = self._program.needed(writes), len(self._dtypes)
         order = {at: new for new, at in enumerate([*self.used, *range(count, count + len(further))])}
 
         def moved(place: Any) -> Any:
             return place._replace(tensor=order[place.tensor]) if isinstance(place, Place) else place
 
-        values = {number: value._replace(detail=moved(value.detail)) for number, value in kernel.values.items()}
+        values = {number: value._replace(detail=moved(value.detail)) for number, value in needed.items()}
         dtypes = [*(self._dtypes[at] for at in self.used), *further]
         return self._compiler(Kernel(values, [write._replace(place=moved(write.place)) for write in writes], dtypes))
 

@@ -102,8 +102,8 @@ class Program:
     def widest(self, operands: Iterable[int]) -> Kind:
         return max((self.values[x].kind for x in operands), key=_RANK.index)
 
-    def kernel(self, writes: list[Write], dtypes: list[torch.dtype]) -> Kernel:
-        """Values are ordered depth first, so that few are alive at a time."""
+    def needed(self, writes: list[Write]) -> dict[int, Value]:
+        """The values behind these writes, ordered depth first, so that few are alive at a time."""
         ordered: dict[int, Value] = {}
         pending = [x for write in reversed(writes) for x in (write.entry, write.value) if x is not None]
         while pending:
@@ -113,7 +113,7 @@ class Program:
             else:
                 number = pending.pop()
                 ordered.setdefault(number, self.values[number])
-        return Kernel(ordered, writes, dtypes)
+        return ordered
 
     def dependants(self, tensors: set[int]) -> set[int]:
         """The values through which a gradient reaches these tensors."""

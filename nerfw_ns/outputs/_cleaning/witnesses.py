@@ -35,7 +35,8 @@ class Witnesses:
         """For a view whose render shows these points. `without` is the photo whose view it is."""
         probes = cv2.resize(np.dstack([points, opacity]), (_PROBES, _PROBES), interpolation=cv2.INTER_NEAREST)
         probes = probes[probes[..., 3] > 0.5, :3]
-        worth = self._worth(_view_of(camera), probes, look)
+        target = _view_of(camera)
+        worth = self._worth(target, probes, look)
         witnesses: list[Witness] = []
         if without is not None and without < len(worth):
             worth[without] = 0
@@ -43,7 +44,7 @@ class Witnesses:
         while len(witnesses) < _COUNT and worth.any():
             photo = int((worth / (0.02 + covered)).sum(-1).argmax())
             try:
-                witnesses.append(self._lay_over(photo, points, _view_of(camera)))
+                witnesses.append(self._lay_over(photo, points, target))
                 covered += worth[photo] * self._sees(photo, probes[None])[1][0, :, 0]
             except InputError:  # A photo that has gone or is damaged costs only a witness.
                 pass

@@ -25,12 +25,16 @@ STANDS_OUT = 2.0
 """A photo's pose is suspected only if it scores this many dB below the median."""
 
 
+def _spread(size: int, count: int) -> list[int]:
+    return torch.linspace(0, size - 1, min(count, size)).round().long().tolist()
+
+
 class Examination:
     """Of more than `MOST_PHOTOS` training photos, it looks at an even sample."""
 
     def __init__(self, pipeline: Source) -> None:
         self.pipeline, self.scene, count = pipeline, pipeline.scene, len(pipeline.scene.train_names)
-        photos = torch.linspace(0, count - 1, min(count, MOST_PHOTOS)).round().long().tolist()
+        photos = _spread(count, MOST_PHOTOS)
         self.glances = [
             glance_at(pipeline.model, photo, self.picture(photo))
             for photo in track(photos, "Examining photos", console=Console(stderr=True), transient=True)
