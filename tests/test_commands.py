@@ -109,6 +109,7 @@ def test_the_plugin_trains_when_installed_outside_the_checkout(demo_scene, tmp_p
         target = f"git+{copy.as_uri()}"
     run(*pip, "install", *alone, "--target", tmp_path / "site", target)
     shutil.rmtree(copy)
+    assert not list((tmp_path / "site").rglob("*.pth")), "It would run in every Python process."
 
     # Without `site`, the checkout's editable install is out of reach, and only its dependencies are borrowed.
     env = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), sysconfig.get_path("purelib")])}

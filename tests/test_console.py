@@ -3,8 +3,6 @@
 import json
 import re
 import shlex
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -14,7 +12,6 @@ from nerfstudio.scripts.eval import ComputePSNR
 from stored_runs import SCENE, stored_run
 from training import ns_train
 
-from nerfw_ns import host
 from nerfw_ns._settings import settings_of
 from nerfw_ns.engine._console import Progress
 from nerfw_ns.engine.budget import Budget
@@ -82,14 +79,3 @@ def test_the_help_is_short_and_the_whole_help_lacks_only_idle_flags(monkeypatch,
 def test_the_idle_flags_exist():
     flags = {*settings_of(nerfw_config(False)), "--gradient-accumulation-steps"}  # That one is an empty dictionary.
     assert [idle for idle in IDLE_FLAGS if not any(flag.startswith(idle) for flag in flags)] == []
-
-
-@pytest.mark.parametrize("program, shown", [("ns-train", False), ("other.py", True)])
-def test_the_start_up_hook_hides_one_warning_and_only_in_the_hosts_commands(tmp_path, program, shown):
-    shutil.copy(Path(host.__file__).with_name("nerfw_ns-quiet.pth"), tmp_path)
-    (tmp_path / program).write_text(
-        f"import site, warnings; site.addsitedir({str(tmp_path)!r})\n"
-        "for text in ('`torch.jit.script` is deprecated.', 'Another'): warnings.warn(text, FutureWarning)"
-    )
-    warned = subprocess.run([sys.executable, "-S", tmp_path / program], capture_output=True, text=True).stderr
-    assert "Warning: Another" in warned and ("Warning: `torch.jit" in warned) == shown

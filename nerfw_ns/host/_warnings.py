@@ -4,9 +4,6 @@ import warnings
 
 
 def silence_deprecations() -> None:
-    """They go last among the filters, so `-W` and PYTHONWARNINGS still show them.
-
-    The host's commands call `torch.jit.script` before they import any plugin. `nerfw_ns-quiet.pth` sees to that one.
-    """
+    """They go last among the filters, so `-W` and PYTHONWARNINGS still show them."""
     warnings.filterwarnings("ignore", category=FutureWarning, module=r"nerfstudio\.", append=True)
     warnings.filterwarnings("ignore", "`torch.jit.script` is ", FutureWarning, append=True)
