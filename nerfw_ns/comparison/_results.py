@@ -8,13 +8,14 @@ from typing import Any
 
 from nerfw_ns._settings import settings_of
 from nerfw_ns.capture.splits import read_split
+from nerfw_ns.comparison._scenes import Content
 from nerfw_ns.engine.checkpoints import find_checkpoint
 from nerfw_ns.engine.config import read_config
 from nerfw_ns.engine.runs import open_run
 from nerfw_ns.errors import InputError
 from nerfw_ns.evaluation.scoring import METRICS
 from nerfw_ns.host._help import IDLE_FLAGS
-from nerfw_ns.scene import SCENE_FILE
+from nerfw_ns.scene import SCENE_FILE, Scene
 from nerfw_ns.storage import load_file
 
 _SHAPING = ("--pipeline.", "--optimizers.", "--max-", "--mixed-precision", "--machine.num-", "--perturb", "--masks")
@@ -22,6 +23,7 @@ _NOT_SHAPING = (
     *IDLE_FLAGS,
     *("--pipeline.datamanager.data", "--pipeline.datamanager.opened-", "--pipeline.datamanager.resumed-"),
     *("--pipeline.datamanager.collate-fn", "--pipeline.model.eval-num-", "--pipeline.model.lpips-net", "--max-side"),
+    "--pipeline.keeps-to-cpu",
 )
 """Beginnings of flags. Those that say where a run lies, or how it is logged, do not set it apart from another."""
 
@@ -29,8 +31,9 @@ _NOT_SHAPING = (
 @dataclass(frozen=True)
 class Result:
     run: Path
-    scene: str
-    """The name of the data's folder."""
+    folder: str
+    """The name of the data's."""
+    content: Content
     method: str
     seed: int
     settings: dict[str, str]
@@ -85,7 +88,8 @@ def read_result(run: Path) -> Result:
     data = Path(config.pipeline.datamanager.data or config.pipeline.datamanager.dataparser.data)
     return Result(
         run=run,
-        scene=(data.parent if data.suffix.lower() == ".json" or data.name == "dense" else data).name,
+        content=Content(Scene.load(run)),
+        folder=(data.parent if data.suffix.lower() == ".json" or data.name == "dense" else data).name,
         method=str(config.method_name),
         seed=config.machine.seed,
         settings=settings,

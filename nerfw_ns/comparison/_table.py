@@ -2,8 +2,10 @@
 
 import csv
 import io
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from itertools import count
 from statistics import fmean, stdev
 
 from tabulate import tabulate
@@ -13,6 +15,8 @@ from nerfw_ns.errors import InputError
 from nerfw_ns.evaluation.scoring import TITLES
 from nerfw_ns.files import spreadsheet_safe
 
+_MARKUP = re.compile(r"[\\`*_\[\]<>|~&$]")
+"""What Markdown gives a meaning to within a line."""
 _CONDITIONS: dict[str, Callable[[Result], Hashable]] = {
     "split": lambda result: (result.train, frozenset(result.sizes)),
     "size": lambda result: frozenset(result.sizes.items()),
@@ -24,8 +28,9 @@ _CONDITIONS: dict[str, Callable[[Result], Hashable]] = {
 def render_table(results: Sequence[Result], form: str, allow_mixed: bool) -> str:
     """`form` is markdown, csv or latex. Warnings are printed."""
     groups: dict[tuple[str, str, str, str], list[Result]] = defaultdict(list)
-    for result, marks in zip(results, _conditions(results, allow_mixed), strict=True):
-        groups[result.scene, result.method, _differences(result, results), marks].append(result)
+    scenes = _scenes(results)
+    for result, scene, marks in zip(results, scenes, _conditions(results, scenes, allow_mixed), strict=True):
+        groups[scene, result.method, _differences(result, results), marks].append(result)
     metrics = [metric for metric in TITLES if any(metric in result.scores for result in results)]
 
     rows = []
@@ -41,16 +46,33 @@ def render_table(results: Sequence[Result], form: str, allow_mixed: bool) -> str
             row |= _cells(metric, [result.scores.get(metric) for result in group], form)
         rows.append(row)
     titles = [title for title in rows[0] if title not in ("Settings", "Conditions") or any(row[title] for row in rows)]
-    cells = [[row[title] for title in titles] for row in rows]
+    cells = [[" ".join(row[title].splitlines()) for title in titles] for row in rows]
     if form == "csv":
         text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows([titles, *([spreadsheet_safe(a), *rest] for a, *rest in cells)])
+        safe = ([spreadsheet_safe(scene), spreadsheet_safe(method), *rest] for scene, method, *rest in cells)
+        csv.writer(text, lineterminator="\n").writerows([titles, *safe])
         return text.getvalue().rstrip("\n")
     if form == "latex":
         return tabulate(cells, titles, "latex_booktabs", disable_numparse=True).replace("±", r"$\pm$")
-    return tabulate(
-        [[cell.replace("|", r"\|") for cell in row] for row in cells], titles, "github", disable_numparse=True
-    )
+    escaped = [[_MARKUP.sub(r"\\\g<0>", cell) for cell in row] for row in cells]
+    return tabulate(escaped, titles, "github", disable_numparse=True)
+
+
+def _scenes(results: Sequence[Result]) -> list[str]:
+    """A name for each result's scene: that of its first run's folder, with a number if another scene has it too."""
+    firsts: list[Result] = []
+    numbers = []
+    for result in results:
+        numbers.append(next((at for at, it in enumerate(firsts) if it.content.is_of(result.content)), len(firsts)))
+        if numbers[-1] == len(firsts):
+            firsts.append(result)
+    names = [first.folder for first in firsts]
+    for at, first in enumerate(firsts):
+        if sum(other.folder == first.folder for other in firsts) > 1:
+            free = (f"{first.folder} ({number})" for number in count(1))
+            names[at] = next(name for name in free if name not in names)
+            print(f"Warning: Scenes with other photos or poses share a name. {names[at]} is that of {first.run}.")
+    return [names[number] for number in numbers]
 
 
 def _cells(metric: str, scores: list[float | None], form: str) -> dict[str, str]:
@@ -72,12 +94,12 @@ def _differences(result: Result, results: Sequence[Result]) -> str:
     )
 
 
-def _conditions(results: Sequence[Result], allow_mixed: bool) -> list[str]:
+def _conditions(results: Sequence[Result], scenes: Sequence[str], allow_mixed: bool) -> list[str]:
     """For each result, a letter for every condition in which the results differ. Raises unless that is allowed."""
     marks: list[list[str]] = [[] for _ in results]
     for name, condition in _CONDITIONS.items():
         kinds: dict[Hashable, dict[Hashable, Result]] = defaultdict(dict)
-        scopes = [_scope(name, result) for result in results]
+        scopes = [_scope(name, result, scene) for result, scene in zip(results, scenes, strict=True)]
         for result, scope in zip(results, scopes, strict=True):
             if condition(result) is not None:
                 kinds[scope].setdefault(condition(result), result)
@@ -95,9 +117,9 @@ def _conditions(results: Sequence[Result], allow_mixed: bool) -> list[str]:
     return [", ".join(own) for own in marks]
 
 
-def _scope(name: str, result: Result) -> Hashable:
+def _scope(name: str, result: Result, scene: str) -> Hashable:
     """Each scene has its own split, and each set of test photos its own sizes. The rest is for the whole table."""
-    return {"split": result.scene, "size": (result.scene, frozenset(result.sizes))}.get(name)
+    return {"split": scene, "size": (scene, frozenset(result.sizes))}.get(name)
 
 
 def _described(name: str, result: Result) -> str:

@@ -58,6 +58,11 @@ def rejoin(stored: Scene, parsed: Parsed, data: Path) -> tuple[Scene, Parsed]:
     return scene, parsed | {"train": (outputs, records)}
 
 
+def posed_alike(first: Cameras, second: Cameras) -> bool:
+    """Whether they are the same cameras, whatever their frames and sizes."""
+    return bool(_disagreement(first, second)[0].max() <= _TOLERANCE)
+
+
 def _disagreement(then: Cameras, now: Cameras) -> tuple[Float[Tensor, " photo"], float]:
     """How far each camera is from its earlier self once the two frames are aligned, and the scale between them."""
     poses = [cameras.camera_to_worlds.double() for cameras in (then, now)]
