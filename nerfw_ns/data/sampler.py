@@ -1,5 +1,6 @@
 """Random training pixels."""
 
+import math
 from functools import reduce
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from nerfstudio.cameras.rays import RayBundle
 from torch import Tensor
 
 from nerfw_ns.capture.records import Observations
+from nerfw_ns.data._rotation import Rotation
 from nerfw_ns.data.cache import PhotoCache
 from nerfw_ns.data.rays import RayCaster
 from nerfw_ns.errors import InputError
@@ -49,37 +51,45 @@ class WildPixelSampler:
         sparse_share: float,
         device: torch.device,
         candidates: int = 1,
+        staged: bool = True,
     ) -> None:
+        """Photos can take turns on the device only if every batch is `staged`."""
         self.num_rays_per_batch, self.device, self.candidates = num_rays_per_batch, device, candidates
-        self.pixels = torch.from_numpy(cache.pixels)
-        if _fits(cache.pixels.nbytes, device):
-            self.pixels = self.pixels.to(device)
-        home = self.pixels.device
-        self.cast = RayCaster(cameras, home)
-        self.sizes = torch.cat([cameras.width, cameras.height], -1).to(home)
-        self.offsets = torch.tensor(cache.offsets[:-1], device=home)
-
         readable = torch.ones(len(cameras), dtype=torch.bool)
         readable[list(cache.unreadable)] = False
         if not readable.any():
             raise InputError(f"No training photo can be read. The first: {cache.unreadable[0]}")
-        self.photos = readable.nonzero()[:, 0].to(home)
+        photos = readable.nonzero()[:, 0]
+        kept = torch.zeros(0, dtype=torch.bool) if observations is None else readable[observations.photo]
+        observed = photos[:0] if observations is None else observations.photo[kept]
+
+        self.pixels, self._rotation = torch.from_numpy(cache.pixels), None
+        if cache.pixels.nbytes <= (room := _room(device)):
+            self.pixels = self.pixels.to(device)
+        elif staged and (rotation := Rotation.within(int(room), cache, photos.numpy(), observed.numpy(), device)):
+            self.pixels, self._rotation = rotation.pixels, rotation
+        home = self.pixels.device
+        self.cast = RayCaster(cameras, home)
+        self.sizes = torch.cat([cameras.width, cameras.height], -1).to(home)
+        self.offsets = self._rotation.offsets if self._rotation else torch.tensor(cache.offsets[:-1], device=home)
+        self.photos = photos.to(home)
 
         self.sparse_share = 0.0
-        if observations is not None and readable[observations.photo].any():
-            kept = readable[observations.photo]
+        if observations is not None and len(observed):
             self.sparse_share = sparse_share
-            self.sparse_photos = observations.photo[kept].to(home)
+            self.sparse_photos = observed.to(home)
             self.sparse_pixels = observations.pixel[kept].to(home)
             self.sparse_distances = observations.distance[kept].to(home)
         self._staged: dict[str, Tensor] | None = None
 
-    def stage(self) -> None:
-        """If the photos stay on the host, draw the next batch there while the GPU is busy, and queue its upload.
+    def stage(self, step: int = 0) -> None:
+        """Queue a step's uploads: the photo whose turn it is or, if they all stay on the host, a batch drawn there.
 
         From then on `sample` gives the batch that was staged last, always in the same tensors, as a CUDA graph needs.
         """
-        if self.pixels.device.type != self.device.type:
+        if self._rotation is not None:
+            self._rotation.turn_to(step)
+        elif self.pixels.device.type != self.device.type:
             drawn = self._draw_on_host()
             if self._staged is None:
                 self._staged = {name: torch.empty_like(value, device=self.device) for name, value in drawn.items()}
@@ -104,16 +114,19 @@ class WildPixelSampler:
         count, device = self.num_rays_per_batch, self.pixels.device
         sure = int(count * self.sparse_share)
         drawn = count + (self.candidates - 1) * (count - sure)
-        photos = _Photos(self.pixels.view(torch.int32)[:, 0], self.offsets, self.sizes, self.photos)
+        photos = _Photos(self.pixels.view(torch.int32)[:, 0], self.offsets, self.sizes, (self._rotation or self).photos)
         picks = torch.randint(len(self.photos), (drawn,), device=device)
         seen = torch.randint(len(self.sparse_photos), (sure,), device=device) if sure else picks
+        if sure and self._rotation is not None:
+            seen = self._rotation.observations[seen]
         sparse = _Sparse(seen, self.sparse_photos, self.sparse_pixels, self.sparse_distances) if sure else None
         numbers, places = torch.arange(drawn, device=device), torch.rand(drawn, 2, device=device)
         indices, distances, contrast = _choose(numbers, picks, places, drawn > count, photos=photos, sparse=sparse)
         weights = None
         if contrast is not None:
-            appeal, marks = _appeal(numbers, *contrast, sure, drawn / (drawn - sure), (drawn - sure) / (count - sure))
-            chosen = torch.searchsorted(appeal.cumsum(0), marks[:count])
+            sums = contrast.cumsum(0)
+            appeal, ends, marks = _appeal(numbers, contrast, sums, sums[-1:], sure, drawn - sure, self.candidates)
+            chosen = torch.searchsorted(ends, marks[:count])
             indices, weights = _keep(
                 numbers[:count], chosen, sure, count / (count - sure), indices=indices, appeal=appeal
             )
@@ -122,10 +135,11 @@ class WildPixelSampler:
         return batch | {"indices": indices, "distance": distances[:sure]}
 
 
-def _fits(size: int, device: torch.device) -> bool:
+def _room(device: torch.device) -> float:
+    """How many bytes of photos the device may hold. Apple's lacks operations that the drawing needs."""
     if device.type != "cuda":
-        return device.type != "mps"
-    return size < torch.cuda.mem_get_info(torch.cuda.current_device() if device.index is None else device.index)[0] // 3
+        return 0 if device.type == "mps" else math.inf
+    return torch.cuda.mem_get_info(torch.cuda.current_device() if device.index is None else device.index)[0] // 3
 
 
 def _read(indices: Int64[Tensor, "ray 3"], photos: _Photos) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -147,8 +161,8 @@ def _read(indices: Int64[Tensor, "ray 3"], photos: _Photos) -> tuple[Tensor, Ten
 @fused
 def _choose(
     numbers: Tensor, picks: Tensor, places: Tensor, judged: bool, *, photos: _Photos, sparse: _Sparse | None
-) -> tuple[Int64[Tensor, "ray 3"], Float[Tensor, " ray"], tuple[Tensor, Tensor] | None]:
-    """Pixels, of which the first show sparse points; their distances; and the others' contrast, with its mean."""
+) -> tuple[Int64[Tensor, "ray 3"], Float[Tensor, " ray"], Int64[Tensor, " ray"] | None]:
+    """Pixels, of which the first show sparse points; their distances; and the others' contrast, in levels of 255."""
     photo, distance = photos.readable[picks], torch.zeros_like(places[:, 0])
     position, sure = places * photos.sizes[photo], 0 if sparse is None else sparse.chosen.shape[0]
     if sparse is not None:
@@ -160,17 +174,22 @@ def _choose(
     if not judged:
         return indices, distance, None
     _, counts, darkest, brightest = _read(indices, photos)
-    contrast = (brightest[:, 1] - darkest[:, 1]) * counts[:, 0] * (numbers >= sure)  # Of green.
-    return indices, distance, (contrast, contrast.mean())
+    contrast = (255 * (brightest[:, 1] - darkest[:, 1]) + 0.5).long()  # Of green.
+    return indices, distance, contrast * ((counts[:, 0] > 0) & (numbers >= sure))
 
 
 @fused
 def _appeal(
-    numbers: Tensor, contrast: Tensor, mean: Tensor, sure: int, rarity: float, spacing: float
-) -> tuple[Float[Tensor, " candidate"], Float[Tensor, " candidate"]]:
-    """Each candidate's appeal, and even marks along the sum of those, one to every `spacing` candidates."""
-    floor = 0.5 * rarity * mean + 1e-3
-    return (contrast + floor) * (numbers >= sure), (numbers - sure + 0.5) * (spacing * (rarity * mean + floor))
+    numbers: Tensor, contrast: Tensor, sums: Tensor, total: Tensor, sure: int, count: int, spacing: int
+) -> tuple[Int64[Tensor, " candidate"], Int64[Tensor, " candidate"], Int64[Tensor, " candidate"]]:
+    """Each candidate's appeal, the running sum of those, and even marks along it, one to every `spacing` candidates.
+
+    Appeal is contrast, plus half the mean contrast, plus a quarter of a level. It is scaled by 8 × `count` to whole
+    numbers: a GPU's sums of floats vary in their last bits, and then one seed would not always choose the same pixels.
+    """
+    floor, place = 4 * total + 2 * count, numbers - sure
+    ends = (8 * count * sums + (place + 1) * floor) * (place >= 0)
+    return 8 * count * contrast + floor, ends, (2 * place + 1) * spacing * (6 * total + count)
 
 
 @fused
@@ -179,7 +198,7 @@ def _keep(
 ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
     """The candidates that are kept, and weights that half undo the preference, with their mean."""
     kept = torch.where(numbers < sure, numbers, chosen.clamp(sure, appeal.shape[0] - 1))
-    weights = torch.where(numbers < sure, 0, appeal[kept].rsqrt())
+    weights = torch.where(numbers < sure, 0, appeal[kept].float().rsqrt())
     return indices[kept], (weights, rarity * weights.mean())
 
 

@@ -1,6 +1,6 @@
 """Working out a step's gradients by replaying a CUDA graph, once that is shown to give what the plain step gives."""
 
-import warnings
+import gc
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -28,18 +28,11 @@ class _Outcome(NamedTuple):
 
 def capture_on_cuda(work: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
     """What replays the work, and the work's result, whose tensors each replay fills."""
+    gc.collect()  # A compiler's tracebacks can hold earlier steps, whose autograd nodes belong to another stream.
     graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
-        # A rehearsal: cuBLAS allocates when it first meets a stream, and a wait is better found outside a capture.
-        mode = torch.cuda.get_sync_debug_mode()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Synchronization debug mode")
-            torch.cuda.set_sync_debug_mode("error")
-        try:
-            work()
-        finally:
-            torch.cuda.set_sync_debug_mode(mode)
+        work()  # A rehearsal: cuBLAS allocates when it first meets a stream.
         try:
             with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):  # The viewer has threads.
                 result = work()

@@ -166,15 +166,18 @@ class _Plan:
         """The form of each tensor's gradient."""
         numbers, tensors = iter(range(1, len(given.numbers))), iter(enumerate(given.tensors))
 
+        def number() -> Symbol:
+            return Symbol(self._program, self._program.add("number", "float", detail=next(numbers)))
+
+        # It must not call itself. That cycle would keep this call's tensors, and with them autograd's nodes of the
+        # parameters, which belong to this call's stream and so break the capture of a CUDA graph on another.
         def stand_in(leaf: Any) -> Any:
             if isinstance(leaf, Tensor):
                 at, tensor = next(tensors)
                 return self._input(at, tensor, given.rays if at < given.own and tensor.dim() else None)
             if isinstance(leaf, float):
-                return Symbol(self._program, self._program.add("number", "float", detail=next(numbers)))
-            return (
-                SimpleNamespace(**{name: stand_in(0.0) for name in _numbers_in(leaf)}) if is_dataclass(leaf) else leaf
-            )
+                return number()
+            return SimpleNamespace(**{name: number() for name in _numbers_in(leaf)}) if is_dataclass(leaf) else leaf
 
         self.results = function(*_rebuilt(arguments, stand_in), **_rebuilt(shared, stand_in))
         self._outputs: list[Symbol] = []
