@@ -1,9 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SITE := import sysconfig; print(sysconfig.get_path('purelib'))
 OLDEST_PYTHON ?= python3.10
 OLDEST ?= .venv-oldest
 
-.PHONY: demo test test-oldest lint
+HOST ?= .venv-host
+HOST_TESTS ?= tests/test_host.py tests/test_host_commands.py tests/test_viewer.py tests/test_viewer_parts.py \
+	tests/test_viewer_socket.py tests/test_stored_runs.py
+
+.PHONY: demo test test-oldest test-host lint
 
 demo: .venv/installed
 	$(BIN)/nerfw demo
@@ -13,6 +18,14 @@ test: .venv/installed node_modules
 
 test-oldest: $(OLDEST)/installed
 	NERFW_OFFLINE=1 $(OLDEST)/bin/python -m pytest -n 2 --dist loadfile $(TESTS)
+
+# Against a checkout of nerfstudio. Its environment borrows from .venv every package that the checkout accepts.
+test-host: .venv/installed
+	@test -f "$(NERFSTUDIO)/pyproject.toml" || { echo "Give a checkout: make test-host NERFSTUDIO=DIR"; exit 2; }
+	test -x $(HOST)/bin/python || $(BIN)/python -m venv $(HOST)
+	$(BIN)/python -c "$(SITE)" > "$$($(HOST)/bin/python -c "$(SITE)")/borrowed.pth"
+	$(HOST)/bin/python -m pip install "$(NERFSTUDIO)/" -e .
+	NERFW_OFFLINE=1 $(HOST)/bin/python -m pytest -n 2 --dist loadfile $(HOST_TESTS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -28,7 +41,6 @@ node_modules: package.json
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -e ".[dev]"
-	cp nerfw_ns/host/nerfw_ns-quiet.pth .venv/lib/python*/site-packages/  # An editable install leaves it out.
 	$(BIN)/python -m pip install --no-deps nerfbaselines==1.2.12
 	touch $@
 

@@ -15,7 +15,6 @@ from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.data.scene_box import OrientedBox
 from torch import Tensor
 
-from nerfw_ns import presets
 from nerfw_ns._settings import settings_of
 from nerfw_ns.engine import runs
 from nerfw_ns.engine.pipeline import NerfwPipeline
@@ -31,13 +30,13 @@ from nerfw_ns.outputs.new_photo import fit_new_photo
 from nerfw_ns.outputs.orbit import Orbit
 from nerfw_ns.outputs.plates import _Maker, write_plates
 from nerfw_ns.outputs.views import ViewRenderer, cropped_to
+from nerfw_ns.presets import PRESETS
 
 Code = Float[np.ndarray, " code"]
 Look = str | Code
 """A word such as `night`, a photo's name, a saved look's, `default`, or a code."""
 HOME = "home"
 _PAGE_LOOKS = 5
-_PRESETS = {"nerfw": presets.nerfw_config, "nerfw-big": presets.big_config, "nerfw-paper": presets.paper_config}
 
 
 @contextmanager
@@ -57,7 +56,7 @@ def _path(given: str | Path | None) -> Path | None:
 
 @_raising()
 def open_run(config: str | Path) -> Run:
-    """A run, from its config.yml or its folder. That file can run code: open only runs from people you trust."""
+    """A run, from its config.yml or its folder."""
     return Run(runs.open_run(Path(config).expanduser()))
 
 
@@ -68,9 +67,9 @@ def train(data: str | Path, method: str = "nerfw", settings: Mapping[str, Any] |
     A keyword is a flag of that command, or as much of its end as names only one: `max_minutes=2`, `levels=12`,
     `downscale_factor=2`. `settings` takes those that need dots, such as `{"optimizers.grids.optimizer.lr": 0.01}`.
     """
-    if method not in _PRESETS:
-        raise InputError(f"There is no method {method!r}. Choose from {', '.join(_PRESETS)}.")
-    config = _PRESETS[method](torch.cuda.is_available())
+    if method not in PRESETS:
+        raise InputError(f"There is no method {method!r}. Choose from {', '.join(PRESETS)}.")
+    config = PRESETS[method](torch.cuda.is_available())
     config.pipeline.datamanager.data, config.vis = Path(data).expanduser(), "tensorboard"
     known = settings_of(config)
     for name, value in {**(settings or {}), **flags}.items():

@@ -1,5 +1,6 @@
 """Each method's default configuration, for a CPU or a GPU."""
 
+from collections.abc import Callable
 from typing import Any
 
 from nerfstudio.configs.base_config import LoggingConfig, MachineConfig, ViewerConfig
@@ -65,6 +66,13 @@ def paper_config(cuda: bool) -> NerfwTrainerConfig:
     return _config("nerfw-paper", cuda, model, optimizers, 300_000, 1024, GPU_MAX_SIDE if cuda else CPU_MAX_SIDE)
 
 
+PRESETS: dict[str, Callable[[bool], NerfwTrainerConfig]] = {
+    "nerfw": nerfw_config,
+    "nerfw-big": big_config,
+    "nerfw-paper": paper_config,
+}
+
+
 def _grid_optimizers(model: NerfwModelConfig, cuda: bool) -> dict[str, Any]:
     rates = {"grids": 3e-2, "networks": 6e-3, "codes": 1e-2}
     groups = {name: (FusedAdamConfig(lr=rate, eps=1e-15), Schedule("plateau")) for name, rate in rates.items()}
@@ -112,4 +120,5 @@ def _config(
         logging=LoggingConfig(steps_per_log=50, profiler="none"),
         viewer=ViewerConfig(websocket_host="127.0.0.1", max_num_display_images=128),
         vis="viewer+tensorboard",
+        _preset=(PRESETS[name], cuda),
     )

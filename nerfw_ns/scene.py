@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
-from dataclasses import dataclass, fields
+import os
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -27,6 +29,7 @@ class Scene:
 
     names: list[str]
     paths: list[str]
+    """Of the photos' files. See `portable` for what a run stores."""
     cameras: Cameras
     """`metadata["photo"]` holds each one's number."""
     splits: dict[str, list[int]]
@@ -43,7 +46,7 @@ class Scene:
     protocol: str
     downscale_factor: float
     source: str
-    """The dataparser's settings, to tell when a command asks for other data or another size."""
+    """`DATA at 1/K`, to tell when a command asks for other data or another size."""
     thumbnails: list[UInt8[Tensor, " jpeg"]]
     """Of the training photos."""
     transform64: Float[Tensor, "3 4"] | None = None
@@ -69,6 +72,17 @@ class Scene:
     def thumbnail(self, photo: int) -> UInt8[np.ndarray, "height width 3"]:
         return np.array(Image.open(io.BytesIO(self.thumbnails[photo].numpy().tobytes())))
 
+    def portable(self, data: Path) -> Scene:
+        """Without the names of the folders above `data`. A photo that lies neither in it nor beside it gets no path."""
+        place, at, size = self.source.rpartition(" at 1/")
+        near = [os.path.relpath(path, data) if Path(path).is_relative_to(data.parent) else "" for path in self.paths]
+        return replace(self, paths=[path.replace(os.sep, "/") for path in near], source=_digest(place) + at + size)
+
+    def answers(self, data: Path, size: str) -> bool:
+        """Whether a command that asks for this data at this size can use the stored scene as it is."""
+        place, _, own = self.source.rpartition(" at 1/")
+        return own == size and (place in (_digest(str(data)), str(data)) or not data.exists())
+
     def save(self, run: Path) -> None:
         state: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
         state["cameras"] = {name: getattr(self.cameras, name) for name in _CAMERA_FIELDS}
@@ -79,6 +93,10 @@ class Scene:
         state = load_file(run / SCENE_FILE)
         check_version(state.pop("format_version", None), run / SCENE_FILE)
         return Scene(**{**state, "cameras": numbered_cameras([state["cameras"]])})
+
+
+def _digest(place: str) -> str:
+    return hashlib.sha256(os.fsencode(place)).hexdigest()[:16]
 
 
 def numbered_cameras(groups: list[dict[str, Any]]) -> Cameras:

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import imageio_ffmpeg
@@ -23,12 +22,10 @@ def copy_run(config_path, folder, photos=True):
     """The copy's config.yml. Without `photos`, the data folder and the first run folder that it names do not exist."""
     shutil.copytree(config_path.parent, folder, ignore=shutil.ignore_patterns("scores.*", "looks", "events.*"))
     if not photos:
-        config, scene, gone = read_config(config_path), Scene.load(folder), folder.parent / "another machine"
+        config, gone = read_config(config_path), folder.parent / "another machine"
         data = config.pipeline.datamanager
-        old, data.data, data.dataparser.data, config.output_dir = str(data.data), gone / "scene", gone / "scene", gone
+        data.data, data.dataparser.data, config.output_dir = gone / "scene", gone / "scene", gone
         (folder / "config.yml").write_text(yaml.dump(config))
-        paths = [path.replace(old, str(data.data)) for path in scene.paths]
-        replace(scene, paths=paths, source=scene.source.replace(old, str(data.data))).save(folder)
     return folder / "config.yml"
 
 

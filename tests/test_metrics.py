@@ -2,6 +2,7 @@ import hashlib
 import io
 import math
 import threading
+from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -166,6 +167,10 @@ def test_vgg_lpips_comes_from_the_hubs_cache_and_matches_nerfbaselines(tmp_path,
         (repository / folder).mkdir(parents=True)
     (repository / "refs" / "main").write_text(commit)
     save_file(features.state_dict(prefix="features."), repository / "snapshots" / commit / "model.safetensors")
+    with pytest.raises(lpips.LpipsUnavailable, match="wrong SHA-256"):
+        lpips.load_lpips("vgg")
+    digest = hashlib.sha256((repository / "snapshots" / commit / "model.safetensors").read_bytes()).hexdigest()
+    monkeypatch.setitem(lpips._HUB_COPIES, "vgg", replace(lpips._HUB_COPIES["vgg"], sha256=digest))
 
     monkeypatch.setattr(torchvision.models, "vgg16", lambda *_, **__: SimpleNamespace(features=features))
     distance = lpips.load_lpips("vgg")

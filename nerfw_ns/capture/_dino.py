@@ -1,16 +1,15 @@
 """What each patch of a picture shows, as the first blocks of DINOv2 ViT-S/14 describe it (Oquab et al. 2023)."""
 
-from functools import cache
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float, UInt8
 from torch import Tensor
 
-from nerfw_ns.capture._hub import hub_weights
+from nerfw_ns.capture._hub import HubWeights, Unavailable
 
 MODEL = "facebook/dinov2-small"
+WEIGHTS = HubWeights(MODEL, 88_249_960, "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1")
 WIDTH = 384
 _BLOCKS = 5
 """Of twelve. Later ones cost time, and place an occluder less exactly."""
@@ -55,12 +54,11 @@ class Dino:
         return self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
 
 
-@cache
-def load_dino(device: torch.device) -> Dino | str:
-    """The network, or the reason why it cannot be had."""
-    try:
-        from safetensors.torch import load_file
+def load_dino(device: torch.device, fetch: bool = False) -> Dino | str:
+    """The network, or the reason why it cannot be had. It is downloaded only with `fetch`."""
+    from safetensors.torch import load_file
 
-        return Dino(load_file(hub_weights(MODEL), str(device)))
-    except Exception as error:  # The downloader raises the errors of its own HTTP library.
-        return f"{MODEL} cannot be had ({' '.join(str(error).split())[:100]})"
+    try:
+        return Dino(load_file(WEIGHTS.fetch() if fetch else WEIGHTS.cached(), str(device)))
+    except Unavailable as reason:
+        return str(reason)

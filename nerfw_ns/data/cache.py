@@ -26,7 +26,7 @@ from rich.progress import track
 from nerfw_ns.capture.photos import load_photo
 from nerfw_ns.capture.records import Photo
 from nerfw_ns.errors import InputError
-from nerfw_ns.files import discard
+from nerfw_ns.files import discard, file_state
 
 BYTES_PER_PIXEL = 4
 
@@ -69,7 +69,7 @@ def open_photo_cache(photos: Sequence[Photo]) -> PhotoCache:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with _locked(folder / f"{recipe}.lock"):
-            state = _digest([(_file_state(photo.path), _file_state(photo.mask_path)) for photo in photos])
+            state = _digest([(file_state(photo.path), file_state(photo.mask_path)) for photo in photos])
             path = folder / f"{recipe}-{state}.rgba"
             unreadable = _read_marker(path, total)
             if unreadable is None:
@@ -99,17 +99,6 @@ def _cannot_write(folder: Path, reason: str) -> InputError:
 
 def _digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:20]
-
-
-def _file_state(path: Path | None) -> tuple[object, ...] | None:
-    """The change time gives away an edit that kept both size and modification time."""
-    if path is None:
-        return None
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 @contextmanager

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -79,13 +81,14 @@ class NerfwDataManager(VanillaDataManager):
         self._parse_error: InputError | None = None
 
         downscale = getattr(config.dataparser, "downscale_factor", None)
-        source = f"{config.data} at 1/{downscale and float(downscale)}"
+        size = str(downscale and float(downscale))
+        source = f"{config.data} at 1/{size}"
         run = config.opened_run or config.resumed_run
         self._stored = None if run is None else Scene.load(run)
         if self._stored is None:
             self.scene = survey(self._parsed, self._cache, source, self._downscale_factor())
-        elif config.opened_run is not None and self._stored.source == source:
-            self.scene = self._stored
+        elif config.opened_run is not None and self._stored.answers(config.data, size):
+            self.scene = replace(self._stored, paths=self._paths(self._stored))
         else:
             scene, self._parsed = rejoin(self._stored, self._parsed, config.data)
             self.scene = replace(scene, source=source, downscale_factor=self._downscale_factor())
@@ -95,6 +98,15 @@ class NerfwDataManager(VanillaDataManager):
         self.eval_dataloader = SpiralStart(self.eval_dataset, device=self.device)
         self.fixed_indices_eval_dataloader = FixedIndicesEvalDataloader(self.eval_dataset, device=self.device)
         DataManager.__init__(self)
+
+    def _paths(self, stored: Scene) -> list[str]:
+        """Where the photos of a stored scene are here. The data is read only for those that it has no path of."""
+        paths, data = list(stored.paths), self.get_datapath()
+        if not all(paths):
+            with suppress(InputError):
+                places = locate(stored, self._parsed)
+                paths = [str(self._parsed[at[0]][1].photos[at[1]].path) if at else "" for at in places]
+        return [os.path.normpath(data / (path or name)) for path, name in zip(paths, stored.names, strict=True)]
 
     def _downscale_factor(self) -> float:
         asked = getattr(self.config.dataparser, "downscale_factor", None)
@@ -180,9 +192,9 @@ class NerfwDataManager(VanillaDataManager):
             cache = self._cache
             observations = self._parsed["train"][1].observations if self.config.opened_run is None else None
             rays, share = self.config.train_num_rays_per_batch, self.config.sparse_share
-            candidates = self.config.pixel_candidates if self.config.opened_run is None else 1
-            cameras = self.train_dataset.cameras
-            return WildPixelSampler(cache, cameras, observations, rays, share, self.device, candidates)
+            training, cameras = self.config.opened_run is None, self.train_dataset.cameras
+            candidates = self.config.pixel_candidates if training else 1
+            return WildPixelSampler(cache, cameras, observations, rays, share, self.device, candidates, training)
 
     def setup_train(self) -> None:
         """The sampler is made on first use, so that commands that need no photos work without them."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -12,7 +12,8 @@ from nerfstudio.utils.rich_utils import CONSOLE
 from rich.progress import track
 from torch import Tensor
 
-from nerfw_ns.capture._dino import MODEL, Dino, load_dino
+from nerfw_ns.capture._dino import MODEL, WEIGHTS, Dino, load_dino
+from nerfw_ns.capture._hub import Unavailable, offline
 from nerfw_ns.engine._console import _say
 from nerfw_ns.engine._corroboration import Patches, corroboration, neighbours
 from nerfw_ns.engine.pipeline import NerfwPipeline
@@ -44,15 +45,33 @@ class _Lesson(NamedTuple):
     miss: Float[Tensor, " patch"]
 
 
+def fetch_if_needed(pipeline: NerfwPipeline, steps: int | None) -> None:
+    """Download the network now, off the clock, if a run of so many steps might use it. The lesson never downloads."""
+    if _patches(pipeline, steps) and not offline():
+        try:
+            WEIGHTS.fetch()
+        except Unavailable as reason:
+            _say(f"Warning: Training goes on without recognising occluders, because {reason}.")
+
+
+def _patches(pipeline: NerfwPipeline, steps: int | None) -> int:
+    """How many there is time for in each photo, or 0 if there is to be no lesson."""
+    part, photos = getattr(pipeline.model, "transient", None), len(pipeline.datamanager.train_pixel_sampler.photos)
+    if not isinstance(part, RecognisedLayers) or part.taught or photos < _GLANCES:
+        return 0
+    patches = _PATCHES[1] if steps is None else min(_PATCHES[1], _PATCHES_A_STEP * steps // photos)
+    return patches if patches >= _PATCHES[0] else 0
+
+
 def teach_recogniser(pipeline: NerfwPipeline, steps: int, stopping: Callable[[], bool] = bool) -> None:
     """Unless the place is empty, or a run of this many steps is too short for it. `stopping` cuts it short."""
-    part = getattr(pipeline.model, "transient", None)
-    if not isinstance(part, RecognisedLayers) or part.taught:
+    if not (patches := _patches(pipeline, steps)):
         return
-    photos = pipeline.datamanager.train_pixel_sampler.photos.tolist()
-    glances, patches = _evenly(photos, _GLANCES), min(_PATCHES[1], _PATCHES_A_STEP * steps // len(photos))
-    if patches < _PATCHES[0] or len(photos) < _GLANCES:
-        return
+    part, photos = (
+        cast(RecognisedLayers, pipeline.model.transient),
+        pipeline.datamanager.train_pixel_sampler.photos.tolist(),
+    )
+    glances = _evenly(photos, _GLANCES)
     compare = cache(partial(_compare, pipeline))
     if np.mean([compare(photo)[0].mean().item() for photo in glances]) < _CROWDED:
         return

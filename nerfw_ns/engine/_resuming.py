@@ -9,6 +9,7 @@ from nerfw_ns import host
 from nerfw_ns._settings import settings_of
 from nerfw_ns.dataparsers.outputs import records_of
 from nerfw_ns.dataparsers.wild import NerfwDataParserConfig
+from nerfw_ns.engine._extensions import check_parts
 from nerfw_ns.engine._upgrade import upgrade_model_config
 from nerfw_ns.engine.checkpoints import read_header
 from nerfw_ns.errors import InputError
@@ -26,6 +27,8 @@ _DEVICE = (
     "--pipeline.model.eval-num-rays-per-chunk",
     "--optimizers.networks.optimizer.soap",
 )
+_AUDIENCE = ("--viewer.websocket-host", "--viewer.make-share-url")
+"""Who can reach the viewer is not for a stored run to say."""
 _SPLIT = {"--split-file", "--train-every", "--validation-every"}
 
 
@@ -48,7 +51,7 @@ def inherit(config: NerfwTrainerConfig, earlier: NerfwTrainerConfig, given: set[
         earlier_data.dataparser = data.dataparser
     ours, theirs = settings_of(config), settings_of(earlier)
     kept = {"--timestamp", *(flag for flag in ours if flag.startswith("--machine.") and flag != "--machine.seed")}
-    kept |= {*(_PLACE if resuming else ()), *_SOURCE}
+    kept |= {*(_PLACE if resuming else ()), *_SOURCE, *_AUDIENCE}
     if config.machine.device_type != earlier.machine.device_type:
         kept |= set(_DEVICE)
     if "--max-num-iterations" in given:
@@ -86,6 +89,7 @@ def fit_to_checkpoint(
     sizes = {f"--pipeline.model.{name.replace('_', '-')}": value for name, value in header["sizes"].items()}
     if not set(sizes) <= set(present):
         raise InputError(f"{checkpoint} is not a run of {config.method_name}. Resume it with its own method.")
+    check_parts(sizes, checkpoint)
     before = {flag: setting.value for flag, setting in present.items()}
     upgrade_model_config(model, header["format_version"], with_defaults=not inherited)
     changes = []

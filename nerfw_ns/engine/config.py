@@ -16,6 +16,8 @@ from nerfstudio.utils.rich_utils import CONSOLE
 from nerfw_ns._settings import Range, check_settings, settings_of
 from nerfw_ns.dataparsers.wild import NerfwDataParserConfig
 from nerfw_ns.engine import _resuming
+from nerfw_ns.engine._config_file import parse_config
+from nerfw_ns.engine._extensions import check_parts
 from nerfw_ns.engine._upgrade import upgrade_config
 from nerfw_ns.engine.checkpoints import find_checkpoint, read_header
 from nerfw_ns.engine.pipeline import NerfwPipelineConfig
@@ -61,6 +63,8 @@ class NerfwTrainerConfig(HostedTrainerConfig):
     format_version: tyro.conf.Suppress[int] = FORMAT_VERSION
     _defaults: tyro.conf.Suppress[Any] = None
     """The method's own value of each flag, by which a resumed run tells those that were given. Never stored."""
+    _preset: tyro.conf.Suppress[Any] = None
+    """The function that made this configuration, and whether for CUDA. Never stored."""
 
     def __post_init__(self) -> None:
         if self._defaults is None:
@@ -129,6 +133,7 @@ class NerfwTrainerConfig(HostedTrainerConfig):
 
     def _settle(self) -> list[str]:
         data, given = self.pipeline.datamanager, _resuming.given_flags(self)
+        self._suit_device(given)
         named = {flag for flag in given if flag_given(flag) or (self._defaults and flag not in self._defaults)}
         if data.data is None and data.dataparser.data != type(data.dataparser)().data:
             data.data = data.dataparser.data
@@ -149,12 +154,26 @@ class NerfwTrainerConfig(HostedTrainerConfig):
         if (checkpoint := self.checkpoint_to_resume()) is not None:
             changes += _resuming.fit_to_checkpoint(self, checkpoint, given, inherited, named)
         self.check()
+        self.pipeline.keeps_to_cpu = self.machine.device_type == "cpu" and torch.cuda.is_available()
         if self.sized_for_steps is not None and checkpoint is None:
             self._grow_with_budget(given, self.sized_for_steps)
         self._resolve_paths()
         if (run := self.resumed_run()) is not None:
             _resuming.check_split_flags(self, run, changes)
         return changes
+
+    def _suit_device(self, given: set[str]) -> None:
+        """A method's defaults are for the device that was found. If a flag chose the other kind, take that one's."""
+        cuda = self.machine.device_type == "cuda"
+        if self._preset is None or self._preset[1] == cuda:
+            return
+        suited = self._preset[0](cuda)
+        ours, theirs = settings_of(self), settings_of(suited)
+        for flag in (set(ours) & set(theirs) & set(self._defaults)) - given:
+            if self._defaults[flag] != theirs[flag].value:
+                ours[flag].store[ours[flag].name] = theirs[flag].value
+        self._preset = suited._preset
+        self._defaults = {flag: suited._defaults.get(flag, value) for flag, value in self._defaults.items()}
 
     def _grow_with_budget(self, given: set[str], nominal: int) -> None:
         """More time is better spent on larger photos, up to their own size, and on the table that they need."""
@@ -239,16 +258,13 @@ class NerfwTrainerConfig(HostedTrainerConfig):
 
 
 def read_config(path: Path) -> NerfwTrainerConfig:
-    """A run's config.yml. Loading one can run code."""
+    """A run's config.yml, whoever wrote it. No code that it names is run, but for extensions that the user has."""
     try:
         text = path.read_text("utf8", errors="replace")
-        check_config_is_whole(path, text)
-        config = yaml.load(text, Loader=yaml.Loader)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give the config.yml of a run.") from error
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} names what is not installed here: {getattr(error, 'problem', error)}.") from error
-    if not isinstance(config, NerfwTrainerConfig):
-        raise InputError(f"{path} is not a nerfw run's config.yml. Give the one that `ns-train nerfw` wrote.")
+    check_config_is_whole(path, text)
+    config = parse_config(text, path, NerfwTrainerConfig)
     check_version(config.format_version, path)
+    check_parts({flag: setting.value for flag, setting in settings_of(config).items()}, path)
     return config

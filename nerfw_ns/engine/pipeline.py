@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
+import tyro
 from nerfstudio.pipelines.base_pipeline import Pipeline, VanillaPipeline, VanillaPipelineConfig
 from nerfstudio.utils import comms
 from nerfstudio.utils.rich_utils import CONSOLE
@@ -52,6 +53,8 @@ class NerfwPipelineConfig(VanillaPipelineConfig):
     _target: type = field(default_factory=lambda: NerfwPipeline)
     datamanager: NerfwDataManagerConfig = field(default_factory=NerfwDataManagerConfig)
     model: WildModelConfig = field(default_factory=WildModelConfig)
+    keeps_to_cpu: tyro.conf.Suppress[bool] = False
+    """The run was trained on the CPU although there was a GPU, so it is opened there too."""
 
 
 class NerfwPipeline(VanillaPipeline):
@@ -73,6 +76,7 @@ class NerfwPipeline(VanillaPipeline):
         Pipeline.__init__(self)  # The host's own constructor can wrap a model in DDP only on CUDA.
         self.config, self.test_mode, self.world_size = config, test_mode, world_size
         self.run = config.datamanager.opened_run
+        device = "cpu" if config.keeps_to_cpu else device
         host.refuse_splat_export()
         tune_process()
         self.datamanager = config.datamanager.setup(
@@ -230,7 +234,8 @@ class NerfwPipeline(VanillaPipeline):
         try:
             lpips = load_lpips(self.model.config.lpips_net)
         except LpipsUnavailable as reason:
-            notes.append(f"LPIPS is left out: {reason}")
+            CONSOLE.print(f"LPIPS is left out: {reason}", markup=False, highlight=False, soft_wrap=True)
+            notes.append("There is no LPIPS, for want of its weights.")  # The reason names folders of this machine.
             return None
         notes.append(f"LPIPS is version 0.1 on {self.model.config.lpips_net}, for images scaled to [-1, 1].")
         return lpips

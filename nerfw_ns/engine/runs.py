@@ -1,10 +1,12 @@
 """Starting and opening runs from Python."""
 
 from pathlib import Path
-from typing import cast
+
+import torch
 
 from nerfw_ns.engine.config import NerfwTrainerConfig, read_config
 from nerfw_ns.engine.pipeline import NerfwPipeline
+from nerfw_ns.storage import load_file
 
 
 def train(config: NerfwTrainerConfig) -> Path:
@@ -18,9 +20,11 @@ def train(config: NerfwTrainerConfig) -> Path:
 
 
 def open_run(config_path: Path) -> NerfwPipeline:
-    """A finished run, ready to render. `config.yml` can run code: open only those of people you trust."""
-    from nerfstudio.utils.eval_utils import eval_setup
-
+    """A finished run, ready to render. The host's `eval_setup` would run whatever its files say."""
     config_path = config_path / "config.yml" if config_path.is_dir() else config_path
-    read_config(config_path)
-    return cast(NerfwPipeline, eval_setup(config_path)[1])
+    config = read_config(config_path)
+    config.open_at(config_path.resolve().parent)
+    pipeline = config.pipeline.setup(device="cuda" if torch.cuda.is_available() else "cpu", test_mode="test")
+    state = load_file(pipeline.config.datamanager.opened_checkpoint)
+    pipeline.eval().load_pipeline(state["pipeline"], state["step"])
+    return pipeline

@@ -33,7 +33,7 @@ from nerfw_ns.engine.schedule import FusedAdamConfig, Schedule
 from nerfw_ns.errors import InputError, exit_on_input_error
 from nerfw_ns.files import give_up, staged_file
 from nerfw_ns.host._help import idle_flags_set
-from nerfw_ns.host._writers import drop_timing_table, forget_writers, write_out_events
+from nerfw_ns.host._writers import drop_timing_table, forget_writers, log_settings, write_out_events
 from nerfw_ns.storage import load_file
 
 if TYPE_CHECKING:
@@ -81,6 +81,9 @@ class NerfwTrainer(Trainer):
         self._warned: set[str] = set()
         self._replays: Replays | None = None
         self._lesson_due = True
+        self._last_read: tuple[int, float] | None = None
+        """The step and the time at which the losses were last read, and so the device had done all its work."""
+        self._step_seconds: float | None = None
 
     @exit_on_input_error()
     def setup(self, test_mode: Literal["test", "val", "inference"] = "val") -> None:
@@ -91,7 +94,10 @@ class NerfwTrainer(Trainer):
             elif (advice := unused_card()) is not None:
                 self._warn("card", advice)
             super().setup(test_mode)
+            log_settings(self.config)
             self.pipeline.datamanager.train_pixel_sampler  # noqa: B018  Making it finds the last faults in the photos.
+            if self.local_rank == 0 and self.budget.progress(self._start_step) < 1:
+                _recognising.fetch_if_needed(self.pipeline, None if self.config.max_minutes else self.budget.max_steps)
         except BaseException:
             if comms.is_main_process():
                 give_up(vars(self.config).pop("_claimed", ()))
@@ -117,7 +123,7 @@ class NerfwTrainer(Trainer):
         parent, data.resumed_run = data.resumed_run, None
         self.config.write()
         vars(self.config).pop("_claimed", None)
-        scene.save(run)
+        scene.portable(self.pipeline.datamanager.get_datapath()).save(run)
         write_split(run / "split.tsv", scene.train_names, [scene.names[i] for i in scene.splits["test"]])
         with staged_file(run / "dataparser_transforms.json") as draft:
             draft.write_text(json.dumps({"transform": scene.exact_transform.tolist(), "scale": scene.scale}, indent=4))
@@ -159,7 +165,7 @@ class NerfwTrainer(Trainer):
             leaving.callback(self._occupancy.release)
             while self.budget.progress(done) < 1 and not self.stop_training and not self.budget.signal:
                 while self.training_state == "paused" and not self.stop_training and self.budget.wait():
-                    pass
+                    self._last_read = None
                 self._step(done)
                 done += 1
             leaving.callback(self.budget.meet)
@@ -204,13 +210,14 @@ class NerfwTrainer(Trainer):
             self._stop_if_broken(losses)
             values = dict(zip(losses | metrics, torch.stack([*(losses | metrics).values()]).tolist(), strict=True))
             self.history.append({"step": step, "seconds": self.budget.seconds, **values})
+            self._time_steps(step)
         if self._lesson_due and self.budget.progress(step) >= _recognising.WHEN:
             self._lesson_due = False
             with self._aside("Recognising occluders"), self.train_lock:
                 steps = self.budget.expected_steps(step)
                 _recognising.teach_recogniser(self.pipeline, steps, lambda: self.budget.signals_received > 0)
         if comms.is_main_process():
-            duration = time.perf_counter() - started
+            duration = self._step_seconds or time.perf_counter() - started
             due = step_check(step, self.config.steps_per_save) or self.budget.passed(self.config.minutes_per_save)
             if (due or step == self._save_due) and not self.bad_steps:
                 self._try_to_save()
@@ -222,6 +229,12 @@ class NerfwTrainer(Trainer):
                 self.eval_iteration(step)
             self._write_out()
         self.budget.tick()
+
+    def _time_steps(self, step: int) -> None:
+        """Call when the losses have been read. Between those steps a GPU's work is only queued."""
+        earlier, self._last_read = self._last_read, (step, time.perf_counter())
+        if earlier is not None:
+            self._step_seconds = (self._last_read[1] - earlier[1]) / (step - earlier[0])
 
     def train_iteration(self, step: int) -> tuple[Tensor, dict[str, Tensor], dict[str, Tensor]]:
         self._prepare_step(step)
@@ -267,7 +280,7 @@ class NerfwTrainer(Trainer):
     def _prepare_step(self, step: int) -> None:
         self.pipeline.model.update_to_step(step)
         self._seed()
-        self.pipeline.datamanager.train_pixel_sampler.stage()
+        self.pipeline.datamanager.train_pixel_sampler.stage(step)
         progress = self.budget.progress(step)
         self.pipeline.model.progress.fill_(progress)
         for name, optimizer in self.optimizers.optimizers.items():

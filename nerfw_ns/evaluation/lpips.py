@@ -4,7 +4,6 @@ The variants give different numbers. NerfBaselines scores Phototourism with Alex
 with VGG.
 """
 
-import socket
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -14,19 +13,25 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import pad
 
-from nerfw_ns.capture import _hub
+from nerfw_ns.capture._hub import HubWeights, Unavailable, download, offline
+from nerfw_ns.errors import InputError
 from nerfw_ns.evaluation.metrics import quantised_pair
+from nerfw_ns.files import staged_file
 
 BACKBONE_URLS = {
     "alex": "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",
     "vgg": "https://download.pytorch.org/models/vgg16-397923af.pth",
 }
 """torchvision's own files. Each name ends with the start of the file's SHA-256."""
-_HUB_COPIES = {"vgg": "timm/vgg16.tv_in1k"}
+_HUB_COPIES = {
+    "vgg": HubWeights(
+        "timm/vgg16.tv_in1k", 553_432_986, "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8"
+    )
+}
 """The same weights on the Hugging Face Hub."""
 _MIN_SIDE = 32
 """Anything smaller vanishes in the backbones' pooling."""
-_TIMEOUT_SECONDS = 5
+_ALEXNET_SIZE = 244_408_911
 
 Lpips = Callable[[Float[Tensor, "height width 3"], Float[Tensor, "height width 3"]], float]
 
@@ -72,23 +77,18 @@ def _read_weights(path: Path) -> dict[str, Tensor]:
 
 def _backbone_file(net: str) -> Path:
     """The file in torch's cache, or else one from the Hugging Face Hub or torchvision's address."""
-    url, offline = BACKBONE_URLS[net], _hub.offline()
+    url = BACKBONE_URLS[net]
     path = Path(torch.hub.get_dir()) / "checkpoints" / url.rpartition("/")[2]
-    if path.is_file():
-        return path
-    patience = socket.getdefaulttimeout()
     try:
+        if path.is_file():
+            return path
         if net in _HUB_COPIES:
-            return _hub.hub_weights(_HUB_COPIES[net])
-        if offline:
-            raise FileNotFoundError(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        socket.setdefaulttimeout(_TIMEOUT_SECONDS)  # torch.hub would wait for ever behind a firewall.
-        torch.hub.download_url_to_file(url, str(path), hash_prefix=path.stem.rpartition("-")[2])
+            return _HUB_COPIES[net].fetch()
+        if offline():
+            raise Unavailable("AlexNet has not been downloaded and NERFW_OFFLINE is set")
+        with staged_file(path) as draft:
+            digest = path.stem.rpartition("-")[2]
+            download("AlexNet", _ALEXNET_SIZE, "torch.hub", "download_url_to_file", url, str(draft), digest)
         return path
-    except Exception as error:  # Each downloader raises the errors of its own HTTP library.
-        reason = " ".join(str(error.__cause__ or error).split())
-        problem = "are not cached and NERFW_OFFLINE is set" if offline else f"could not be downloaded ({reason})"
-        raise LpipsUnavailable(f"its weights {problem}. Save {url} as {path}.") from error
-    finally:
-        socket.setdefaulttimeout(patience)
+    except (Unavailable, InputError) as reason:
+        raise LpipsUnavailable(f"{str(reason).rstrip('.')}. Or save {url} as {path}.") from reason

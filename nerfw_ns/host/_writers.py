@@ -1,9 +1,13 @@
 """What the host logs. It keeps its event writers in a global list, and calls them with no handler."""
 
 import warnings
+from pathlib import Path
+from typing import Any
 
 from nerfstudio.configs.base_config import LocalWriterConfig  # The host's `writer` cannot be imported before this.
 from nerfstudio.utils import writer
+
+from nerfw_ns._settings import settings_of
 
 
 def write_out_events() -> list[tuple[str, Exception]]:
@@ -26,6 +30,19 @@ def forget_writers() -> None:
     """A second run in one process would otherwise go on writing to the first one's logs."""
     writer.EVENT_WRITERS.clear()
     writer.EVENT_STORAGE.clear()
+
+
+def log_settings(config: Any) -> None:
+    """The host has queued the whole configuration. Logs get passed on, so they get its settings without the paths."""
+    values = {flag.removeprefix("--"): setting.value for flag, setting in settings_of(config).items()}
+    plain = {flag: value for flag, value in values.items() if not _is_path(value) and not callable(value)}
+    for event in writer.EVENT_STORAGE:
+        if event["write_type"] == writer.EventType.CONFIG:
+            event["event"] = plain
+
+
+def _is_path(value: Any) -> bool:
+    return any(map(_is_path, value)) if isinstance(value, tuple | list) else isinstance(value, Path)
 
 
 def drop_timing_table(config: LocalWriterConfig) -> bool:

@@ -123,7 +123,7 @@ class Cleaner:
         part = getattr(self.source.model, "transient", None)
         if not isinstance(part, RecognisedLayers) or not part.taught:
             return None
-        dino = load_dino(self.source.model.device)
+        dino = load_dino(self.source.model.device, fetch=True)
         way = f"are rougher than they could be, because {dino}" if isinstance(dino, str) else f"use features of {MODEL}"
         CONSOLE.print(f"Mattes {way}.", markup=False, highlight=False, soft_wrap=True)
         return None if isinstance(dino, str) else (dino, part)
