@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 import viser
 import yaml
+from nerfstudio.configs.base_config import MachineConfig
 from nerfstudio.engine.trainer import TrainerConfig
 from nerfstudio.exporter import exporter_utils
 from nerfstudio.scripts import render, train
@@ -56,8 +57,9 @@ def test_the_render_tab_keeps_its_labels_and_the_variables_that_are_replaced(tmp
     try:
         populate_render_tab(server, tmp_path / "config.yml", tmp_path / "data")
         paths = []
-        tab = RenderTab(server, tmp_path, lambda *given: paths.append(given[2]))
+        tab = RenderTab(server, tmp_path, lambda *given: paths.append(given[2]), print)
         assert {"datapath", "render_name_text"} <= set(tab._write.__code__.co_freevars)
+        assert "datapath" in tab._read.__code__.co_freevars
         tab._generate(SimpleNamespace(client="a tab"))
         assert paths == [None] and not list(tmp_path.iterdir())
     finally:
@@ -76,7 +78,8 @@ def test_ns_train_still_drops_the_flags_beside_load_config(tmp_path, monkeypatch
     )
     launched = []
     monkeypatch.setattr(train, "launch", lambda config, **_: launched.append(config))
-    train.main(TrainerConfig(load_config=tmp_path / "config.yml", max_num_iterations=2))
+    machine = MachineConfig(device_type="cpu")
+    train.main(TrainerConfig(load_config=tmp_path / "config.yml", max_num_iterations=2, machine=machine))
     assert launched[0].max_num_iterations == 1
 
 

@@ -71,9 +71,12 @@ class Tab:
     def _received(self, payload):
         import msgspec
 
-        for message in msgspec.msgpack.decode(payload):
-            if message["type"] == "BackgroundImageMessage" and message["rgb_bytes"]:
-                self.frames.append(np.asarray(Image.open(io.BytesIO(message["rgb_bytes"]))) / 255)
+        decoded = msgspec.msgpack.decode(payload)
+        for message in decoded["messages"] if isinstance(decoded, dict) else decoded:
+            if message["type"] == "BackgroundImageMessage" and (
+                jpeg := message.get("rgb_bytes", message.get("rgb_data"))
+            ):
+                self.frames.append(np.asarray(Image.open(io.BytesIO(jpeg))) / 255)
 
     def field(self, label):
         return self.page.locator(f"xpath=//label[.='{label}']/../../..//input[not(@type='hidden')]").first
@@ -154,6 +157,18 @@ def test_panel_on_a_run_without_its_photos(browser, demo_run, tmp_path):
         size = ("--width", between.shape[1], "--height", between.shape[0], "--frames", 1)
         main([*command[1:-1], str(tmp_path / "video"), *map(str, size)])
         assert gap(frames_of(tmp_path / "video")[0], between) < 0.025  # The look and the field of view on screen.
+
+        saved = path.read_text()
+        tab.choose("Second look", DUSK)
+        tab.field("Blend").fill("1")
+        tab.choose("Look", "overcast")
+        expect(tab.field("Blend")).to_have_value("0")
+        tab.field("FPS").fill("12")
+        page.get_by_role("button", name="Load Path").click()
+        tab.field("Camera Path").press("Tab")  # viser 1.0 opens the menu, over the button.
+        page.get_by_role("button", name="Load", exact=True).click()
+        expect(tab.field("Look")).to_have_value(json.loads(saved)["nerfw_look"]["first"])
+        expect(tab.field("FPS")).to_have_value("30")
 
         tab.choose("Kind of light", "overcast")
         expect(page.locator("button:has(img)").first).to_have_text("overcast")

@@ -1,19 +1,21 @@
 """The view cache and the panel's logic, without a browser."""
 
+import json
 import sys
 from dataclasses import replace
 from threading import Lock
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock
 
 import pytest
 import torch
 import viser
 from nerfstudio.configs.base_config import ViewerConfig
 from nerfstudio.viewer.viewer import Viewer
-from run_copies import DUSK
+from run_copies import DUSK, camera_path
 
 from nerfw_ns.engine.runs import open_run
+from nerfw_ns.errors import InputError
 from nerfw_ns.models.exports import on_surfaces
 from nerfw_ns.outputs.looks import LookBook
 from nerfw_ns.outputs.orbit import Orbit
@@ -116,6 +118,36 @@ def test_panel_takes_over_only_in_a_viewer(pipeline, cameras, tmp_path):
         assert model.get_outputs_for_camera(camera)["rgb"].equal(default)
     finally:
         viewer.viser_server.stop()
+
+
+def test_a_loaded_path_is_saved_again_with_all_that_it_had(pipeline, demo_run, tmp_path):
+    path = camera_path(demo_run, width=320, height=200)
+    keyframes = [{"matrix": frame["camera_to_world"], "fov": 41.0, "aspect": 1.6} for frame in path["camera_path"]]
+    crop = {"crop_center": [0.25, 0, 0], "crop_scale": [1, 2, 0.5], "crop_rot": [0, 0, 0.5]}
+    settings = {
+        **{"render_width": 320, "render_height": 200, "fps": 12.5, "default_fov": 41.0, "camera_type": "fisheye"},
+        **{"is_cycle": True, "smoothness_value": 0.25, "default_transition_sec": 0.5},
+        "nerfw_look": {"first": DUSK, "second": "day", "blend": 0.3, "shifts": [0.0, 1.5, 0.0, 0.0]},
+    }
+    colour = {"crop_bg_color": {"r": 1, "g": 2, "b": 3}}
+    file = tmp_path / "evening.json"
+    file.write_text(json.dumps(path | settings | {"keyframes": keyframes, "crop": crop | colour}), "utf-8-sig")
+    (tmp_path / "damaged.json").write_text(json.dumps(path | {"fps": 60, "keyframes": [{"fov": 3}]}))
+
+    viewer = Viewer(ViewerConfig(websocket_host="127.0.0.1"), tmp_path / "log", tmp_path, pipeline, train_lock=Lock())
+    try:
+        (panel,) = viewer.viewer_controls
+        panel._load_path(file)
+        with pytest.raises(InputError, match=r"damaged\.json"):
+            panel._load_path(tmp_path / "damaged.json")
+        panel._render_tab._generate(SimpleNamespace(client=MagicMock()))
+    finally:
+        viewer.viser_server.stop()
+    again = json.loads((tmp_path / "camera_paths" / "evening.json").read_text())
+    assert {key: again[key] for key in settings} == settings and again["seconds"] == 1.5
+    assert all(again["crop"][key] == pytest.approx(value, abs=1e-6) for key, value in (crop | colour).items())
+    for before, after in zip(keyframes, again["keyframes"], strict=True):
+        assert after["matrix"] == pytest.approx(before["matrix"], abs=1e-5) and after["fov"] == 41
 
 
 def test_menus_stay_short_with_3000_photos(pipeline, tmp_path):

@@ -1,10 +1,11 @@
-"""The viewer's Render tab. It writes into the data folder, over any file, and knows nothing of looks.
+"""The viewer's Render tab. It writes into the data folder, over any file, and loads only a path's keyframes.
 
 Its widgets are local to one function, so they are found by their labels. Its buttons then get callbacks of ours, which
 run copies of the host's with another folder in the place of the data.
 """
 
 import json
+import math
 import os
 import tempfile
 from collections.abc import Callable
@@ -13,35 +14,100 @@ from pathlib import Path
 from types import CellType, FunctionType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 import viser
 
 PathHandler = Callable[[viser.ClientHandle, str, dict[str, Any] | None], None]
 """Takes the browser tab, the path's name, and its JSON, or None if there are too few keyframes."""
+_SETTINGS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "default_fov": ("Default FOV", float),
+    "camera_type": ("Camera type", lambda name: str(name).strip().capitalize()),
+    "fps": ("FPS", float),
+    "is_cycle": ("Loop", bool),
+    "smoothness_value": ("Spline tension", float),
+}
+"""The keys of a path's JSON that the host writes and does not read, each with its widget's label and type."""
+
+
+def inputs_of(gui: Any) -> dict[str, Any]:
+    """A GUI's input widgets by their ids, which viser 1.0 calls uuids."""
+    return next(found for name, found in vars(gui).items() if name.startswith("_gui_input_handle_from_"))
+
+
+def id_of(gui: Any, widget: Any) -> str:
+    return next(key for key, other in inputs_of(gui).items() if other is widget)
 
 
 class RenderTab:
-    def __init__(self, server: viser.ViserServer, run: Path, on_path: PathHandler) -> None:
-        latest_first = reversed(server.gui._gui_input_handle_from_id.values())  # The Export tab repeats some labels.
-        widgets: dict[str, Any] = {widget._impl.label: widget for widget in latest_first}
+    def __init__(
+        self, server: viser.ViserServer, run: Path, on_path: PathHandler, on_load: Callable[[viser.ClientHandle], None]
+    ) -> None:
+        latest_first = reversed(inputs_of(server.gui).values())  # The Export tab repeats some labels.
+        self._widgets = {getattr(it._impl, "props", it._impl).label: it for it in latest_first}
         self.folder = (run if os.access(run, os.W_OK) else Path.cwd()) / "camera_paths"
-        self._fov, self._name, self._on_path = widgets["Default FOV"], widgets["Render name"], on_path
-        loading, generating = (widgets[label]._impl.update_cb for label in ("Load Path", "Generate Command"))
-        loading[0] = _with(loading[0], datapath=self.folder.parent)
+        self._name, self._on_path = self._widgets["Render name"], on_path
+        loading, generating = (self._widgets[label]._impl.update_cb for label in ("Load Path", "Generate Command"))
+        self._read, loading[0] = loading[0], lambda event: on_load(event.client)
         self._write, generating[0] = generating[0], self._generate
 
     def set_fov(self, degrees: float) -> None:
         """Of the video, which would otherwise be 75° whatever is on the screen. Every browser tab follows it."""
-        self._fov.value = degrees
+        self._widgets["Default FOV"].value = degrees
+
+    def load(self, name: str, document: dict[str, Any]) -> None:
+        """Put a path into the tab. A fault in its keyframes or settings is raised before anything has changed."""
+        values = {label: kind(document[key]) for key, (label, kind) in _SETTINGS.items() if key in document}
+        values["Resolution"] = tuple(int(float(document[side])) for side in ("render_width", "render_height"))
+        for frame in document["keyframes"]:
+            if not math.isfinite(np.reshape(frame["matrix"], 16).sum() + frame["fov"] + frame["aspect"]):
+                raise ValueError("the numbers of its keyframes must be finite")
+        for label, value in values.items():
+            self._widgets[label].value = value
+        page = _Page()
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, "camera_paths").mkdir()
+            Path(scratch, "camera_paths", "path.json").write_text(json.dumps(document))
+            _with(self._read, datapath=Path(scratch))(page.event)
+            page.clicks["Load"](None)
+        self._name.value = name
 
     def _generate(self, event: viser.GuiEvent) -> None:
         assert event.client is not None
-        button = SimpleNamespace(on_click=lambda _: None)
-        nowhere = SimpleNamespace(add_modal=nullcontext, add_markdown=lambda _: None, add_button=lambda _: button)
         with tempfile.TemporaryDirectory() as scratch:
-            write = _with(self._write, datapath=Path(scratch), render_name_text=SimpleNamespace(value="path"))
-            write(SimpleNamespace(client=SimpleNamespace(gui=nowhere)))
+            _with(self._write, datapath=Path(scratch), render_name_text=SimpleNamespace(value="path"))(_Page().event)
             written = [json.loads(path.read_text()) for path in Path(scratch).rglob("path.json")]
         self._on_path(event.client, self._name.value.strip(), next((p for p in written if p["camera_path"]), None))
+
+
+class _Page:
+    """Stands in for a browser tab, and takes the host's dialogs."""
+
+    def __init__(self) -> None:
+        self.clicks: dict[str, Callable[[Any], None]] = {}
+        self.event = SimpleNamespace(client=SimpleNamespace(gui=self))
+
+    def add_modal(self, title: str) -> Any:
+        return nullcontext(SimpleNamespace(close=lambda: None))
+
+    def add_markdown(self, content: str) -> None:
+        pass
+
+    def add_dropdown(self, initial_value: str, **_: Any) -> Any:
+        return SimpleNamespace(value=initial_value)
+
+    def add_button(self, label: str) -> Any:
+        return SimpleNamespace(on_click=lambda callback: self.clicks.update({label: callback}))
+
+
+def show_crop(panel: Any, crop: dict[str, Any] | None) -> None:
+    """Set the host's control panel to the crop in a path's JSON."""
+    if crop is not None:
+        panel._crop_center.value, panel._crop_scale.value, panel._crop_rot.value = (
+            tuple(map(float, crop.get(key, (0, 0, 0)))) for key in ("crop_center", "crop_scale", "crop_rot")
+        )
+        if colour := crop.get("crop_bg_color"):
+            panel.background_color = tuple(int(float(colour[channel])) for channel in "rgb")
+    panel.crop_viewport = crop is not None
 
 
 def _with(function: Any, **values: Any) -> Callable[[Any], None]:

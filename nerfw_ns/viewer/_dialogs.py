@@ -25,3 +25,17 @@ def ask_to_replace(client: viser.ClientHandle, what: str, replace: Callable[[], 
         client.gui.add_markdown(markdown.note(f"{what} exists already. Replace it?"))
         client.gui.add_button("Replace", color="red").on_click(agree)
         client.gui.add_button("Cancel").on_click(lambda _: modal.close())
+
+
+def ask_to_load(
+    client: viser.ClientHandle, title: str, label: str, names: list[str], load: Callable[[str], None]
+) -> None:
+    def agree(_: object) -> None:
+        name = menu.value
+        modal.close()
+        load(name)
+
+    with client.gui.add_modal(title) as modal:
+        menu = client.gui.add_dropdown(label, names)
+        client.gui.add_button("Load").on_click(agree)
+        client.gui.add_button("Cancel").on_click(lambda _: modal.close())

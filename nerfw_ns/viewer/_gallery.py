@@ -7,6 +7,7 @@ from typing import Any
 import viser
 
 from nerfw_ns.evaluation.scoring import to_uint8
+from nerfw_ns.host._viewer import id_of
 from nerfw_ns.outputs.data_urls import jpeg_url
 from nerfw_ns.outputs.looks import LookBook
 from nerfw_ns.outputs.naming import printable
@@ -31,6 +32,7 @@ class Gallery:
         self.tiles = gui.add_markdown("")
         self.more = gui.add_button("More looks")
         self.clicks = gui.add_text("Clicked", "")
+        self._clicks_id = id_of(gui, self.clicks)
         self.kind.on_update(lambda _: self.show(0))
         self.more.on_click(lambda _: self.show(self.start + PAGE))
         self.clicks.on_update(self._clicked)
@@ -49,7 +51,7 @@ class Gallery:
         self.kind.options = list(dict.fromkeys([EVERY_KIND, *lights.groups, self.kind.value]))
         self.more.visible = len(photos) > PAGE
         place = f"{self.start + 1} to {self.start + len(tiles)} of {len(photos)}. Shift-click sets the second look."
-        self.tiles.content = markdown._tiles(tiles, self.clicks._impl.id, place)
+        self.tiles.content = markdown._tiles(tiles, self._clicks_id, place)
 
     def _clicked(self, _: Any) -> None:
         photo, *rest = self.clicks.value.split() or [""]

@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from itertools import chain, repeat
 from typing import Any
 
 import viser
 
 from nerfw_ns.errors import InputError
 from nerfw_ns.outputs.data_urls import data_url
-from nerfw_ns.outputs.looks import DEFAULT, LookBook
+from nerfw_ns.outputs.looks import DEFAULT, LookBook, _Mix
 from nerfw_ns.outputs.naming import printable
 from nerfw_ns.viewer import markdown
 from nerfw_ns.viewer._dialogs import tell
@@ -92,6 +93,14 @@ class Controls:
     def choose_photo(self, photo: int) -> None:
         self._show(self.labels[photo])
 
+    def show_mix(self, mix: _Mix) -> None:
+        first, second = printable(mix.first), printable(mix.second)
+        with self._listing:
+            self._list_looks(first, second)
+            for slider, shift in zip(self.shifts, chain(mix.shifts, repeat(0.0)), strict=False):
+                slider.value = shift
+            self.blend.value, self.second.value, self.first.value = mix.blend, second, first
+
     def _show(self, label: str) -> None:
         """Just this look, with no blend and no adjustment."""
         with self._listing:
@@ -131,8 +140,8 @@ class Controls:
             self._list_looks()
 
     def _first_changed(self, event: viser.GuiEvent) -> None:
-        """A saved look has its blend and its adjustment in it already."""
-        if event.client is not None and self.first.value in self.book.saved_names():
+        """Whoever chooses a look wants to see it, and an earlier blend could hide it altogether."""
+        if event.client is not None:
             self._show(self.first.value)
         self._menu_changed(event)
 

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -19,11 +20,14 @@ from nerfstudio.viewer.viewer_elements import ViewerControl
 from nerfstudio.viewer_legacy.server.viewer_utils import IOChangeException
 
 from nerfw_ns.errors import InputError
-from nerfw_ns.host._viewer import RenderTab
+from nerfw_ns.host._socket import refuse_strangers
+from nerfw_ns.host._viewer import RenderTab, show_crop
 from nerfw_ns.models.base import Outputs, WildModel
-from nerfw_ns.outputs.camera_path import _LOOK_KEY
-from nerfw_ns.outputs.looks import LookBook
+from nerfw_ns.outputs.camera_path import _LOOK_KEY, _parse, _read
+from nerfw_ns.outputs.looks import LookBook, _Mix
+from nerfw_ns.outputs.naming import printable
 from nerfw_ns.outputs.orbit import Orbit
+from nerfw_ns.viewer._dialogs import ask_to_load, tell
 from nerfw_ns.viewer._floor import keep_above_ground
 from nerfw_ns.viewer._saving import save_path
 from nerfw_ns.viewer.controls import Controls
@@ -45,6 +49,7 @@ class AppearancePanel(ViewerControl):
 
     def _setup(self, viewer: Viewer) -> None:
         super()._setup(viewer)
+        refuse_strangers(self.viser_server)
         self._run, self._lock = viewer.log_filename.parent.absolute(), viewer.train_lock or nullcontext()
         book = LookBook(self.model, self._run)
         self.frames, self.orbit = Frames(book), Orbit(self.model.scene)
@@ -52,7 +57,7 @@ class AppearancePanel(ViewerControl):
         gui = self.viser_server.gui
         with gui.add_folder("Appearance", order=viewer.stats_markdown.order + 0.5):
             self.controls = Controls(gui, book, self._redraw, self._save, self._go_to, self._lock)
-        self._render_tab = RenderTab(self.viser_server, self._run, self._save_path)
+        self._render_tab = RenderTab(self.viser_server, self._run, self._save_path, self._offer_paths)
         viewer.toggle_cameravis_button()  # The drawn cameras would cover the scene, so they start hidden.
         viewer.show_images.on_click(lambda _: viewer._trigger_rerender())
         # The host notes the camera last clicked, and starts at 0, which would pass for a click.
@@ -132,11 +137,37 @@ class AppearancePanel(ViewerControl):
     def _save(self, name: str) -> None:
         with self._lock:
             look = self.frames.look(self.controls.read())
-        self.frames.book.save(name, look)
+        self.frames.book.save(name, look, replace=True)  # The panel has asked.
 
     def _save_path(self, client: viser.ClientHandle, name: str, document: dict[str, Any] | None) -> None:
         look = {_LOOK_KEY: self.frames._mix(self.controls.read())._asdict()}
         save_path(client, self._run, self._render_tab.folder, name, None if document is None else document | look)
+
+    def _offer_paths(self, client: viser.ClientHandle) -> None:
+        files = {printable(file.name): file for file in sorted(self._render_tab.folder.glob("*.json"))}
+        if not files:
+            tell(client, "Load Path", f"There is no path in {self._render_tab.folder} yet.")
+            return
+
+        def load(name: str) -> None:
+            try:
+                self._load_path(files[name])
+            except InputError as error:
+                tell(client, "Load Path", str(error))
+
+        ask_to_load(client, "Load Path", "Camera Path", list(files), load)
+
+    def _load_path(self, file: Path) -> None:
+        """With all that it records, so that saving it again loses nothing."""
+
+        def restore(document: Any) -> _Mix | None:
+            look = _parse(document).look
+            self._render_tab.load(file.stem, document)
+            show_crop(self.viewer.control_panel, document.get("crop"))
+            return look
+
+        if (look := _read(file, restore)) is not None:
+            self.controls.show_mix(look)
 
     def _go_to(self, client: viser.ClientHandle | None, photo: int | None) -> None:
         """Put a tab's camera where a photo was taken, or at the home view. It then turns about the landmark."""
