@@ -65,7 +65,7 @@ def test_tourist_photos_become_a_scene(prepared_sacre_coeur, real_data):
     assert scene.split.source == prepared_sacre_coeur / "split.tsv"
     assert len(scene.part("test")) == 2
     assert {*scene.shots, *unplaced(prepared_sacre_coeur)} == {path.name for path in source.iterdir()}
-    assert all(shot.photo.path.read_bytes() == (source / name).read_bytes() for name, shot in scene.shots.items())
+    assert all(np.array_equal(Image.open(it.photo.path), Image.open(source / name)) for name, it in scene.shots.items())
     model = pycolmap.Reconstruction(prepared_sacre_coeur / "sparse" / "0")
     assert model.num_cameras() == model.num_reg_images()
     assert model.num_points3D() > 500

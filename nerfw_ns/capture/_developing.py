@@ -1,12 +1,12 @@
 """HEIC and camera raw files, which Pillow cannot read, as upright 8-bit sRGB pictures."""
 
-import struct
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
+from nerfw_ns.capture._tags import harmless_tags
 from nerfw_ns.capture.limits import MAX_PHOTO_PIXELS
 
 HEIC_SUFFIXES = frozenset({".heic", ".heif", ".hif"})
@@ -24,15 +24,11 @@ def needs_developing(path: Path) -> bool:
 
 
 def develop(path: Path) -> Image.Image:
-    """The picture, with its EXIF data but for the orientation. Raises what Pillow would for a damaged file."""
+    """The picture, with its harmless tags and its position. Raises what Pillow would for a damaged file."""
     image, tags = _raw(path) if path.suffix.lower() in RAW_SUFFIXES else _heic(path)
-    with suppress(OSError, ValueError, SyntaxError, TypeError, KeyError, struct.error):
-        exif, kept = Image.Exif(), Image.Exif()
-        exif.load(tags)
-        kept.update({tag: exif[tag] for tag in (ExifTags.Base.Make, ExifTags.Base.Model) if tag in exif})
-        lens = exif.get_ifd(ExifTags.IFD.Exif)
-        kept[ExifTags.IFD.Exif] = {tag: value for tag, value in lens.items() if not isinstance(value, bytes | dict)}
-        image.info["exif"] = kept.tobytes()
+    holder = Image.new("1", (0, 0))
+    holder.info["exif"] = tags
+    image.info["exif"] = harmless_tags(holder, position=True)
     return image
 
 

@@ -7,6 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from nerfw_ns.errors import unwinding
+
 _FILE = "model.safetensors"
 _LEAST_RATE = 1e6
 """Bytes a second. A download that is slower on average is given up."""
@@ -84,7 +86,8 @@ def download(what: str, size: int, module: str, function: str, *arguments: str) 
     )
     line = [sys.executable, "-c", _CALL, module, function, *arguments]
     try:
-        ended = subprocess.run(line, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, timeout=seconds)
+        with unwinding():
+            ended = subprocess.run(line, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, timeout=seconds)
     except subprocess.TimeoutExpired as error:
         raise Unavailable(f"{what} could not be downloaded within {seconds:.0f} s") from error
     if ended.returncode:

@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from nerfw_ns.capture.names import _walk, children
-from nerfw_ns.errors import InputError
+from nerfw_ns.errors import InputError, unwinding
 from nerfw_ns.preparation._suffixes import MEDIA_SUFFIXES, suffix_of
 from nerfw_ns.preparation._verdict import verdict
 from nerfw_ns.preparation.contents import has_poses
@@ -74,7 +74,10 @@ def prepared(data: Path, output_dir: Path) -> Path:
 def _prepare_in_another_process(data: Path, scene: Path) -> None:
     line = [sys.executable, "-m", __name__, str(data), str(scene)]
     environment, refusal = os.environ | {"PYTHONIOENCODING": "utf-8"}, list[str]()
-    with subprocess.Popen(line, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env=environment) as child:
+    with (
+        unwinding(),
+        subprocess.Popen(line, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env=environment) as child,
+    ):
         try:
             for text in (raw.decode(errors="replace").rstrip("\r\n") for raw in child.stdout or ()):
                 if refusal or text.startswith("\0"):
@@ -85,6 +88,9 @@ def _prepare_in_another_process(data: Path, scene: Path) -> None:
             child.terminate()
             say("Stopped. Run the same command again to carry on.")
             raise SystemExit(_INTERRUPTED) from None
+        except SystemExit:
+            child.terminate()
+            raise
     if child.returncode == _REFUSED:
         raise InputError("\n".join(refusal))
     if child.returncode:

@@ -7,6 +7,8 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from PIL import ExifTags, Image
+
 from nerfw_ns.capture._tags import harmless_tags
 from nerfw_ns.capture.photos import _opened, read_header
 
@@ -14,20 +16,7 @@ _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
 """What ends a JPEG's compressed data, and begins each of its segments."""
 _END, _COMMENT, _APPLICATIONS = 0xD9, 0xFE, range(0xE0, 0xF0)
 _JPEG_COLOURS = {0xE2: b"ICC_PROFILE\0", 0xEE: b"Adobe"}
-_PNG_CHUNKS = {
-    b"IHDR",
-    b"PLTE",
-    b"IDAT",
-    b"IEND",
-    b"tRNS",
-    b"cICP",
-    b"iCCP",
-    b"sRGB",
-    b"gAMA",
-    b"cHRM",
-    b"sBIT",
-    b"pHYs",
-}
+_PNG_CHUNKS = b"IHDR PLTE IDAT IEND tRNS cICP iCCP sRGB gAMA cHRM sBIT pHYs".split()
 _PANORAMA = (
     b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
     b'<rdf:Description rdf:about="" xmlns:GPano="http://ns.google.com/photos/1.0/panorama/" '
@@ -48,14 +37,19 @@ def stripped(path: Path) -> bytes | None:
             return b"".join(_png(path.read_bytes(), exif, xmp))
         if image.format in ("BMP", "PPM") or (image.format == "WEBP" and not {"exif", "xmp"} & image.info.keys()):
             return path.read_bytes()
-        if image.format not in ("WEBP", "TIFF"):
-            return None
-        # A copy of the pixels alone, as Pillow would carry a TIFF's own tags over.
-        bare, file = image.copy(), io.BytesIO()
-        bare.info = {}
-        profile = image.info.get("icc_profile")
-        bare.save(file, image.format, exif=exif, xmp=xmp, icc_profile=profile, lossless=True, exact=True)
-        return file.getvalue()
+        deep = len(image.getbands()) > 1 and image.getexif().get(ExifTags.Base.BitsPerSample, (8,))[0] > 8
+        return _saved_again(image, exif, xmp) if image.format in ("WEBP", "TIFF") and not deep else None
+
+
+def _saved_again(image: Image.Image, exif: bytes, xmp: bytes) -> bytes:
+    """From a copy of the pixels alone, as Pillow would carry a TIFF's own tags over."""
+    bare, tags, file = image.copy(), Image.Exif(), io.BytesIO()
+    bare.info = {}
+    tags.load(exif)
+    tags.update({tag: text.encode("latin-1") for tag, text in tags.items() if isinstance(text, str)})
+    profile = image.info.get("icc_profile")
+    bare.save(file, image.format, exif=tags, xmp=xmp, icc_profile=profile, lossless=True, exact=True)
+    return file.getvalue()
 
 
 def _jpeg(content: bytes, exif: bytes, xmp: bytes) -> Iterator[bytes]:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import struct
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,11 +13,13 @@ from PIL import ExifTags, Image
 
 from nerfw_ns.capture._colour import conversion
 from nerfw_ns.capture._developing import needs_developing
+from nerfw_ns.capture._tags import harmless_tags
 from nerfw_ns.capture.names import fold
 from nerfw_ns.capture.photos import UnreadablePhotoError, _opened, load_photo, read_header
 from nerfw_ns.capture.records import Photo
 from nerfw_ns.capture.text import decode_narrow
 from nerfw_ns.files import discard, staged_file
+from nerfw_ns.preparation._stripping import stripped
 from nerfw_ns.preparation.progress import progress_bar
 
 _MIN_SIDE = 32
@@ -100,7 +101,7 @@ def _copy(original: Original, stem: Path) -> Copy:
     with _opened(original.path) as image:
         developed = stem.with_suffix(".developed.png" if image.has_transparency_data else ".developed.jpg")
         with staged_file(developed) as draft:
-            image.save(draft, quality=97, subsampling=0, exif=_focal_exif(image))
+            image.save(draft, quality=97, subsampling=0, exif=harmless_tags(image))
     try:
         return replace(_convert(replace(original, path=developed), stem), original=original)
     except UnreadablePhotoError as error:
@@ -117,18 +118,18 @@ def _convert(original: Original, stem: Path) -> Copy:
     with Image.open(original.path) as image:
         file_format = "JPEG" if image.format == "MPO" else image.format  # Phones append a second picture.
         is_plain = image.mode in ("RGB", "L") and not image.has_transparency_data and header.orientation == 1
-        exif, to_srgb = _focal_exif(image), conversion(image)
+        has_focal, exif, to_srgb = bool(_focal_exif(image)), harmless_tags(image), conversion(image)
     # COLMAP reads a focal length only from a JPEG.
-    target_format = "JPEG" if file_format == "JPEG" or exif else "PNG"
+    target_format = "JPEG" if file_format == "JPEG" or has_focal else "PNG"
     copy = Copy(original, stem.with_suffix(_SUFFIXES[target_format][0]), (width, height))
 
-    is_plain = is_plain and file_format == target_format and not to_srgb
-    if is_plain and original.mask_path is None:
+    plain = stripped(original.path) if is_plain and file_format == target_format and not to_srgb else None
+    if plain and original.mask_path is None:
         with _opened(original.path) as image:  # Only to find damage, for which a JPEG's smallest size will do.
             image.draft("L", (1, 1))
             image.load()
         with staged_file(copy.path) as draft:
-            shutil.copyfile(original.path, draft)
+            draft.write_bytes(plain)
         return copy
 
     pixels = load_photo(Photo(original.name, original.path, width, height, original.mask_path, header.orientation))
@@ -137,12 +138,12 @@ def _convert(original: Original, stem: Path) -> Copy:
             Image.fromarray(pixels[..., 3]).save(draft)
     rgb = to_srgb(pixels[..., :3]) if to_srgb else pixels[..., :3]
     with staged_file(copy.path) as draft:
-        if is_plain:
-            shutil.copyfile(original.path, draft)
+        if plain:
+            draft.write_bytes(plain)
         elif target_format == "JPEG":
             Image.fromarray(rgb).save(draft, quality=97, subsampling=0, exif=exif)
         else:
-            Image.fromarray(rgb).save(draft, compress_level=3)
+            Image.fromarray(rgb).save(draft, compress_level=3, exif=exif)
     return copy
 
 

@@ -2,12 +2,17 @@
 
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from nerfw_ns.capture.collection import Collection, read_collection
 from nerfw_ns.capture.limits import MAX_PHOTOS
+from nerfw_ns.capture.photos import UnreadablePhotoError
+from nerfw_ns.capture.text import some
 from nerfw_ns.errors import InputError
-from nerfw_ns.files import move
+from nerfw_ns.files import move, staged_file
+from nerfw_ns.preparation._stripping import stripped
+from nerfw_ns.preparation._suffixes import MEDIA_SUFFIXES, suffix_of
 from nerfw_ns.preparation.contents import has_poses, unwrap
 from nerfw_ns.preparation.progress import say, track
 from nerfw_ns.preparation.sources import Source, fetch, list_files, open_source
@@ -79,11 +84,19 @@ def _require_pycolmap(label: str) -> None:
 
 def _keep_poses(source: Source, root: Path, names: Sequence[str], scratch: Path) -> Path:
     say(f"{source.label} has poses already, so they are kept.")
-    if not source.local_folder:
-        return root
+    scene, whole = scratch / "scene" if source.local_folder else root, []
     for name in track(names, "Copying"):
-        original, copy = root / name, scratch / "scene" / name
-        if not (copy.is_file() and copy.stat().st_size == original.stat().st_size):
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(original, copy)
-    return scratch / "scene"
+        original, copy = root / name, scene / name
+        if copy != original and copy.is_file():
+            continue
+        content = None
+        if suffix_of(name) in MEDIA_SUFFIXES:
+            with suppress(UnreadablePhotoError):  # The check of the scene names it, if it is one of its photos.
+                content = stripped(original)
+            whole += [name] * (content is None)
+        if content is not None or copy != original:
+            with staged_file(copy, scratch) as draft:
+                shutil.copyfile(original, draft) if content is None else draft.write_bytes(content)
+    if whole:
+        say(f"Warning: These keep all their metadata, as they cannot be rewritten without loss: {some(whole)}.")
+    return scene

@@ -1,6 +1,5 @@
 """What plates read from files beside a photo's pixels: the user's masks, and the photo's metadata."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,8 @@ import numpy as np
 from jaxtyping import Bool
 from PIL import ExifTags, Image
 
-from nerfw_ns.capture.photos import _DECODING_ERRORS, _load_mask, _opened, _resized_mask, read_header
+from nerfw_ns.capture._tags import harmless_tags
+from nerfw_ns.capture.photos import _load_mask, _opened, _resized_mask, read_header
 from nerfw_ns.capture.records import MaskReading, Photo
 from nerfw_ns.errors import InputError
 
@@ -39,18 +39,12 @@ def read_mask(path: Path | None, photo: Photo, size: tuple[int, int]) -> Bool[np
     return _resized_mask(mask, size)
 
 
-def metadata(photo: Photo) -> dict[str, dict[str, Any]]:
-    """For `Image.save`, by kind of plate. All are turned as the photo is, and `cleaned` gets all of its EXIF data."""
+def metadata(photo: Photo, keep_position: bool) -> dict[str, dict[str, Any]]:
+    """For `Image.save`, by kind of plate. All are turned as the photo is, and `cleaned` gets its harmless tags."""
     turn = Image.Exif()
-    turn[ExifTags.Base.Orientation] = read_header(photo.path).orientation if photo.orientation == 1 else 1
+    turn[ExifTags.Base.Orientation] = orientation = read_header(photo.path).orientation if photo.orientation == 1 else 1
     plain = {"exif": turn.tobytes()}
     with _opened(photo.path) as file:
         coloured = plain | {"icc_profile": file.info.get("icc_profile") if file.mode in ("RGB", "RGBA", "P") else None}
-        try:
-            exif = file.getexif()
-            exif.update(turn)
-            whole = {"exif": exif.tobytes()}  # This leaves out the embedded preview, which shows the crowd.
-        except _DECODING_ERRORS as error:
-            print(f"Warning: the EXIF data of {photo.path} is damaged, and is left out: {error}", file=sys.stderr)
-            whole = {}
-    return {"matte": plain, "unseen": plain, "static": coloured, "cleaned": coloured | whole}
+        tagged = coloured | {"exif": harmless_tags(file, orientation, keep_position)}
+    return {"matte": plain, "unseen": plain, "static": coloured, "cleaned": tagged}
