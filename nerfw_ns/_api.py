@@ -157,6 +157,7 @@ class Run:
         return relight(self._model, read_upright(self._model, path)[0], self._locator.locate(path), code)
 
     def save_look(self, name: str, look: Look) -> Path:
+        """Another look that has this name is kept, as `NAME-1` or the next that is free."""
         return self._book.save(name, self._code(look))
 
     def render(
@@ -219,12 +220,14 @@ class Run:
         new_photos: Sequence[str | Path] = (),
         remove: str | Path | None = None,
         keep: str | Path | None = None,
+        keep_position: bool = False,
     ) -> int:
         """The plates of these photos, or of all the run's if none is given. Returns how many photos that was."""
         names = photos if photos or new_photos else self._scene.names
         numbers = sorted({find_photo(self._scene, name) for name in names})
         folder, files = Path(folder).expanduser(), [*dict.fromkeys(Path(file).expanduser() for file in new_photos)]
-        write_plates(self.pipeline, numbers, folder, full_size, depth_format, files, _path(remove), _path(keep))
+        masks = _path(remove), _path(keep)
+        write_plates(self.pipeline, numbers, folder, full_size, depth_format, files, *masks, keep_position)
         return len(numbers) + len(files)
 
     def write_looks(self, path: str | Path, per_group: int = 6, camera: str = HOME) -> None:

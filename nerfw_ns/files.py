@@ -7,18 +7,22 @@ A path that the user chose goes through `output_file` or `output_folder`, which 
 The other functions are for folders that nerfw has claimed: a run, the photo cache, the work folder of `nerfw prepare`.
 """
 
+import errno
 import hashlib
 import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
-from nerfw_ns.errors import InputError
+from nerfw_ns.errors import InputError, unwinding
 
 _RECORD = ".nerfw-outputs"
 """A hidden file beside the outputs, with a digest of the name and content of each."""
+_NO_ROOM = 1 << 16
+"""Bytes. A disk with less is full."""
 
 
 @contextmanager
@@ -78,11 +82,13 @@ class _Record:
 
     def admit(self, drafts: dict[Path, Path]) -> None:
         """Record drafts, by their final paths, before they move there. A file with the same content loses nothing."""
-        digests = {path: self._digest(path, draft) for path, draft in drafts.items()}
-        new = set(digests.values()) - self.digests
+        new = {self._digest(path, draft) for path, draft in drafts.items()} - self.digests
         self.digests |= new
         for path in drafts:
             self.check(path)
+        self.append(new)
+
+    def append(self, new: set[bytes]) -> None:
         with suppress(PermissionError), self.file.open("ab") as file:  # It may be another user's. The work is kept.
             file.write(b"".join(digest + b"\n" for digest in sorted(new)))
 
@@ -92,6 +98,47 @@ class _Record:
             while block := file.read(1 << 20):
                 digest.update(block)
         return digest.hexdigest()[:32].encode()
+
+
+class Resumable:
+    """Work on an output folder that comes in pieces. Until it is finished, a rerun can tell which pieces are done."""
+
+    def __init__(self, target: Path, recipe: str) -> None:
+        """`recipe` stands for all that the pieces are made from."""
+        self._target, self._recipe = target, recipe
+        with _writing(target):
+            self._record = _Record(target)
+        # The record only grows, so marks are of one round of the work, and finishing it starts the next.
+        self._round = next(number for number in count() if self._digest(number) not in self._record.digests)
+
+    def is_done(self, names: Iterable[str], recipe: str) -> bool:
+        """Whether these files were made by this recipe of their own in the unfinished round, and are unchanged."""
+        return self._mark(names, recipe) in self._record.digests
+
+    def note_done(self, names: Iterable[str], recipe: str) -> None:
+        with _writing(self._target):
+            _Record(self._target).append({self._mark(names, recipe)})
+
+    def finish(self) -> None:
+        with _writing(self._target):
+            _Record(self._target).append({self._digest(self._round)})
+
+    def _mark(self, names: Iterable[str], recipe: str) -> bytes:
+        return self._digest(self._round, recipe, [file_state(self._target / name) for name in names])
+
+    def _digest(self, *facts: object) -> bytes:
+        return hashlib.sha256(ascii((self._record.name, self._recipe, facts)).encode()).hexdigest()[:32].encode()
+
+
+def file_state(path: Path | None) -> tuple[object, ...] | None:
+    """What changes whenever a file does. The change time gives away an edit that kept size and modification time."""
+    if path is None:
+        return None
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 def claim(marker: Path) -> list[Path] | None:
@@ -166,10 +213,15 @@ def staged_folder(target: Path) -> Iterator[Path]:
 
 @contextmanager
 def _staging(target: Path, parent: Path) -> Iterator[Path]:
-    with _writing(target):
+    with _writing(target), unwinding():
         parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=parent, ignore_cleanup_errors=True) as staging:
-            yield Path(staging)
+            try:
+                yield Path(staging)
+            except Exception as error:  # Some libraries report a full disk in words of their own.
+                if not isinstance(error, InputError) and shutil.disk_usage(parent).free < _NO_ROOM:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+                raise
 
 
 @contextmanager
@@ -179,9 +231,10 @@ def _writing(target: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(
-            f"Cannot write {target}: {error.strerror or error}. Free some space or choose another place."
-        ) from error
+        problem = f"{error.strerror or error}. Choose another place"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            problem = f"the disk is full ({error.strerror}). Free some space or choose another place"
+        raise InputError(f"Cannot write {target}: {problem}.") from error
 
 
 def _files_below(folder: Path) -> list[Path]:

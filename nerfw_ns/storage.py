@@ -25,8 +25,10 @@ def save_file(state: dict[str, Any], path: Path, staging_parent: Path | None = N
 
 def load_file(path: Path, lazily: bool = False) -> dict[str, Any]:
     try:
-        with zipfile.ZipFile(path) as archive:  # torch writes a checksum of every tensor, but never reads one.
-            if archive.testzip() is not None:
+        with path.open("rb") as file, zipfile.ZipFile(path) as archive:
+            # Before 2.6, torch runs the code in its tar and TorchScript formats in spite of `weights_only`.
+            other = file.read(4) != b"PK\3\4" or any("constants.pkl" in name.lower() for name in archive.namelist())
+            if other or archive.testzip() is not None:  # torch writes a checksum of every tensor, but never reads one.
                 raise zipfile.BadZipFile
         return torch.load(str(path), map_location="cpu", weights_only=True, mmap=lazily)
     except FileNotFoundError as error:

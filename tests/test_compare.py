@@ -6,10 +6,13 @@ import shutil
 
 import pytest
 from stored_runs import stored_run
+from training import TINY
 
+import nerfw_ns
 from nerfw_ns.cli.compare import Compare
 from nerfw_ns.cli.main import main
 from nerfw_ns.errors import InputError
+from nerfw_ns.scene import Scene
 
 
 @pytest.fixture
@@ -67,6 +70,36 @@ def test_a_run_whose_scores_are_of_another_step_is_scored_again(add_run, capsys)
     (row,) = csv.DictReader(capsys.readouterr().out.splitlines())
     assert float(row["PSNR"]) == pytest.approx(json.loads((run / "scores.json").read_text())["mean"]["psnr"], abs=1e-4)
     assert float(row["PSNR"]) < 40
+
+
+@pytest.mark.parametrize("change", ["pictures", "poses"])
+def test_scenes_in_folders_of_one_name_are_not_seeds(add_run, change, capsys):
+    runs = (add_run("a", 16), add_run("b", 20, seed=2))
+    scene = Scene.load(runs[1])
+    if change == "pictures":
+        scene.thumbnails[1] = scene.thumbnails[2]
+    else:
+        scene.cameras.camera_to_worlds[1, :, 3] += 0.1
+    scene.save(runs[1])
+    Compare(runs, format="csv").main()
+    table, warned = capsys.readouterr()
+    rows = [(row["Scene"], row["PSNR"]) for row in csv.DictReader(table.splitlines())]
+    assert rows == [("scene (1)", "16.0000"), ("scene (2)", "20.0000")] and f"scene (2) is that of {runs[1]}" in warned
+
+
+def test_one_scene_is_known_under_another_name_and_at_another_size(tmp_path, demo_scene):
+    for name, factor in (("a", 1), ("b", 2)):
+        data = shutil.copytree(demo_scene, tmp_path / name)
+        nerfw_ns.train(data, output_dir=tmp_path / "runs", max_num_iterations=1, downscale_factor=factor, **TINY)
+    with pytest.raises(InputError, match="differ in their size"):
+        Compare((tmp_path / "runs",)).main()
+
+
+def test_names_stay_text_in_markdown(add_run, capsys):
+    config = add_run("a", 20) / "config.yml"
+    config.write_text(config.read_text().replace("- scene\n", "- '<b>*x*|[a](b)_`&lt;'\n"))
+    Compare((config,)).main()
+    assert r"| \<b\>\*x\*\|\[a\](b)\_\`\&lt; |" in capsys.readouterr().out
 
 
 def test_a_repeated_seed_gets_a_warning(add_run, capsys):

@@ -1,18 +1,32 @@
 """What surrounds a GPU's step, run on the CPU: replaying it, updating touched entries, scaling, staging and saving."""
 
+import gc
+import weakref
+from collections import Counter
+from contextlib import nullcontext
 from functools import partial
+from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 import torch
+from nerfstudio.utils import writer
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 from training import TINY, config_for
 
+import nerfw_ns
+from nerfw_ns._settings import settings_of
+from nerfw_ns.data import sampler as sampling
 from nerfw_ns.engine._cards import check_card
+from nerfw_ns.engine._replaying import capture_on_cuda
 from nerfw_ns.engine._updating import TouchedAdam, update
 from nerfw_ns.engine.checkpoints import list_checkpoints
+from nerfw_ns.engine.config import read_config
 from nerfw_ns.errors import InputError
+from nerfw_ns.kernels._fusion import fusing
 from nerfw_ns.kernels.numba_cpu.backend import NumbaBackend
+from nerfw_ns.presets import PRESETS
 
 
 class Tape(TorchDispatchMode):
@@ -153,6 +167,119 @@ def test_photos_that_stay_on_the_host_are_staged_into_the_same_tensors(demo_scen
         batches.append(batch)
     assert rays.origins.is_meta and batch["image"].shape == (64, 3) and len(batch["distance"]) == 4
     assert all(value is batches[0][name] for name, value in batch.items())
+
+
+def test_photos_without_room_take_turns_and_are_drawn_equally_often(demo_scene, monkeypatch):
+    data = config_for(demo_scene, None, 1, rays=4096).pipeline.datamanager
+    data.pixel_candidates, whole = 1, data.setup()._cache
+    monkeypatch.setattr(sampling, "_room", lambda device: whole.pixels.nbytes // 3)
+    sampler, drawn = data.setup().train_pixel_sampler, Counter()
+    places, address = len(sampler._rotation._sharers), sampler.pixels.data_ptr()
+    assert 0 < sampler.pixels.numel() <= whole.pixels.nbytes // 3
+    for step in range(24 * places):
+        sampler.stage(step)
+        _, batch = sampler.sample()
+        sure = len(batch["distance"])
+        drawn.update(batch["indices"][sure:, 0].tolist())
+        for ray in (0, sure - 1, sure, -1):
+            photo, row, column = batch["indices"][ray].tolist()
+            assert (255 * batch["image"][ray]).round().tolist() == whole.image(photo)[row, column, :3].tolist()
+    assert sampler.pixels.data_ptr() == address
+    assert len(drawn) == len(whole.photos) and max(drawn.values()) < 1.1 * min(drawn.values())
+
+
+def test_a_seed_chooses_the_same_pixels_however_floats_are_summed(demo_scene):
+    class Noisy(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            result = function(*arguments, **(options or {}))
+            summed = function.overloadpacket in (torch.ops.aten.cumsum, torch.ops.aten.mean, torch.ops.aten.sum)
+            return result * (1 + 1e-5) if summed and result.is_floating_point() else result
+
+    sampler, batches = config_for(demo_scene, None, 1, rays=16384).pipeline.datamanager.setup().train_pixel_sampler, []
+    for way in (nullcontext(), Noisy(), fusing(NumbaBackend.compiler)):
+        torch.manual_seed(0)
+        with way:
+            batches.append(sampler.sample()[1])
+    assert all(torch.equal(batch["indices"], batches[0]["indices"]) for batch in batches)
+    sampler.candidates = 1
+    contrasts = [(batch["brightest"] - batch["darkest"]).mean() for batch in (batches[0], sampler.sample()[1])]
+    assert contrasts[0] > 1.3 * contrasts[1]
+
+
+def test_tracing_keeps_no_autograd_node_of_a_step(demo_scene, tmp_path):
+    trainer, backend = started(demo_scene, tmp_path), NumbaBackend()
+    backend.compiler = lambda kernel: NumbaBackend.compiler(kernel)  # For a new compiler, everything is traced again.
+    trainer.pipeline.model.kernels = lambda: backend
+    trainer.train_iteration(0)  # numba's own compiling leaves cycles.
+    backend.compiler, marks = lambda kernel: NumbaBackend.compiler(kernel), []
+
+    def mark_nodes(model):
+        for value in model.parameters():
+            if value.requires_grad and value.numel():
+                marks.append(weakref.ref(mark := torch.zeros(())))
+                value.view_as(value).grad_fn.next_functions[0][0].metadata["mark"] = mark
+        assert sum(mark() is not None for mark in marks) > 10, "The step's graph holds them."
+        return torch.zeros(())
+
+    with_term(trainer, mark_nodes)
+    gc.collect()
+    gc.disable()
+    try:
+        trainer.train_iteration(1)
+        assert marks and not any(mark() is not None for mark in marks)
+    finally:
+        gc.enable()
+
+
+def test_a_capture_sets_no_mode_that_other_threads_share(monkeypatch):
+    monkeypatch.setattr(torch, "cuda", cuda := MagicMock())
+    assert capture_on_cuda(lambda: "result")[1] == "result"
+    assert cuda.graph.call_args.kwargs["capture_error_mode"] == "thread_local" and not cuda.set_sync_debug_mode.called
+
+
+def test_the_logged_rate_counts_the_wait_for_the_device(demo_scene, tmp_path, monkeypatch):
+    trainer, clock, rates = started(demo_scene, tmp_path, 25), SimpleNamespace(now=0.0), []
+    trainer._log_pictures = lambda step: None
+
+    def read_losses(_):  # Launches take no time here, and the device takes two seconds for each step.
+        clock.now = 2.0 * (trainer.step + 1)
+
+    trainer._stop_if_broken = read_losses
+    monkeypatch.setattr(
+        "nerfw_ns.engine.trainer.time", SimpleNamespace(perf_counter=lambda: clock.now, monotonic=float)
+    )
+    monkeypatch.setattr(writer, "put_time", lambda name, value, *_, **__: rates.append((name, value)))
+    trainer.train()
+    assert [value for name, value in rates if name == writer.EventName.TRAIN_RAYS_PER_SEC] == [32] * 25
+
+
+@pytest.mark.parametrize("method", PRESETS)
+def test_the_preset_follows_the_device_that_a_flag_chose(demo_scene, tmp_path, method):
+    stored = []
+    for found in (True, False):
+        config = config_for(
+            demo_scene, tmp_path / str(found), 0, rays=77, preset=lambda cuda, found=found: PRESETS[method](found)
+        )
+        config.max_num_iterations, config.max_minutes = PRESETS[method](found).max_num_iterations, 20
+        config.machine.device_type = "cpu"
+        config.save_config()
+        stored.append(
+            {flag: it.value for flag, it in settings_of(read_config(config.get_base_dir() / "config.yml")).items()}
+        )
+    assert {flag for flag, value in stored[0].items() if value != stored[1][flag]} == {"--output-dir"}
+    assert stored[0]["--pipeline.datamanager.train-num-rays-per-batch"] == 77
+
+
+def test_a_run_that_was_kept_from_the_gpu_opens_on_the_cpu(demo_scene, tmp_path, monkeypatch):
+    config = config_for(demo_scene, tmp_path, 1, rays=64, **TINY)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "is_available", lambda: True)
+        config.save_config()
+    trainer = config.setup()
+    trainer.setup()
+    trainer.train()
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert nerfw_ns.open_run(trainer.base_dir).pipeline.device.type == "cpu"
 
 
 @pytest.mark.parametrize(("card", "cure"), [((6, 1), "12.6 or older"), ((8, 9), None), ((12, 0), "newer CUDA")])

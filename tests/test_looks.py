@@ -5,6 +5,7 @@ import pytest
 import torch
 from PIL import Image
 from run_copies import DAY, DUSK, copy_run, nerfw, rename_photos, warmth
+from stored_runs import stored_run
 
 import nerfw_ns
 from nerfw_ns.outputs._lights import Lights
@@ -65,3 +66,12 @@ def test_the_sheet_has_a_row_for_each_light_and_survives_a_damaged_look(config, 
     assert warmth(sunset) > warmth(day) + 0.1 and all((row[8:30] < 0.3).any() for row in rows)  # Each has a heading.
     with pytest.raises(SystemExit, match=r"\.png or \.jpg"):
         nerfw("looks", config, tmp_path / "sheet.txt")
+
+
+def test_saving_under_a_taken_name_keeps_the_earlier_look(tmp_path):
+    run = nerfw_ns.open_run(stored_run(tmp_path))
+    first, second, third = map(run.look, run.photos("train")[:3])
+    for look in (first, second, second, third):
+        run.save_look("mine", look)
+    kept = {name: run.look(name).tolist() for name in run.looks() if name.startswith("mine")}
+    assert kept == {"mine": third.tolist(), "mine-1": first.tolist(), "mine-2": second.tolist()}

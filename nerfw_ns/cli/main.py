@@ -45,7 +45,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         return
     silence_deprecations()
     description = "NeRF-W tools for what nerfstudio has no command for. `nerfw --version` prints the version."
-    tyro.extras.subcommand_cli_from_dict(COMMANDS, prog="nerfw", description=description, args=arguments).main()
+    command = tyro.extras.subcommand_cli_from_dict(COMMANDS, prog="nerfw", description=description, args=arguments)
+    try:
+        command.main()
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        raise SystemExit(130) from None
 
 
 if __name__ == "__main__":

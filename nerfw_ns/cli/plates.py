@@ -29,10 +29,13 @@ class Plates:
     """A mask that is white on more things to remove, or a folder of masks that are named as the mattes are."""
     keep: Path | None = None
     """The same, for things that must stay."""
+    keep_position: bool = False
+    """Copy each photo's GPS position into its cleaned plate."""
 
     def main(self) -> None:
         check_output(self.output_path, [])
+        choices = self.new_photos, self.remove, self.keep, self.keep_position
         count = nerfw_ns.open_run(self.load_config).write_plates(
-            self.output_path, self.photos, self.full_size, self.depth_format, self.new_photos, self.remove, self.keep
+            self.output_path, self.photos, self.full_size, self.depth_format, *choices
         )
         print(f"Wrote plates of {counted(count, 'photo')} to {self.output_path}.")

@@ -22,7 +22,7 @@ class Content:
         self._numbers = {name: number for number, name in enumerate(scene.train_names)}
         self._cameras = scene.cameras
         thumbnails = (Image.fromarray(scene.thumbnail(number)) for number in range(len(scene.train_names)))
-        self._cells = np.stack([picture.resize((_CELLS, _CELLS), Image.Resampling.BOX) for picture in thumbnails])
+        self._cells = np.stack([np.asarray(it.resize((_CELLS, _CELLS), Image.Resampling.BOX)) for it in thumbnails])
 
     def is_of(self, other: "Content") -> bool:
         """Whether they share photos, and each of those has the same pose and picture. Split and size may differ."""

@@ -81,10 +81,10 @@ class _Loader(yaml.SafeLoader):
         getattr(config, "__setstate__", vars(config).update)(state)
         return config
 
-    def value(self, name: str, node: yaml.Node) -> Any:
+    def value(self, name: str, node: Any) -> Any:
         """What YAML stores as a call. A sweep from Python leaves numpy's numbers among the settings."""
         listed = isinstance(node, yaml.SequenceNode)
-        arguments = self.construct_sequence(node) if listed else self.construct_mapping(node)["args"]  # type: ignore[arg-type]
+        arguments = self.construct_sequence(node) if listed else self.construct_mapping(node)["args"]
         package, last = name.partition(".")[0], name.rpartition(".")[2]
         if package == "pathlib" and last.endswith("Path"):
             return Path(*arguments)

@@ -12,14 +12,14 @@ from typing import Any
 
 from nerfw_ns.errors import InputError
 
-_IMPORTS = re.compile(rb"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
+_IMPORTS = re.compile(rb"^\s*(?:from|import)\s(.*)", re.MULTILINE)
 _OURS = {"nerfw_ns", "nerfstudio"}
 
 
 def find_named(name: str, origin: Path) -> Any:
     """What `module.Class` or `module:Class` stands for, in the file at `origin`.
 
-    A module is imported for it only if it extends nerfw-ns or nerfstudio, and did not come in one folder with that file.
+    A module is imported for it only if it extends nerfw-ns or nerfstudio, and did not come in a folder with that file.
     """
     module, _, attribute = name.rpartition(":" if ":" in name else ".")
     package = module.partition(".")[0]
@@ -69,4 +69,5 @@ def _folders(package: str) -> list[Path]:
 
 
 def _imports(file: Path) -> set[str]:
-    return {name.decode() for name in _IMPORTS.findall(file.read_bytes())}
+    """Every word of its import statements."""
+    return {word.decode() for line in _IMPORTS.findall(file.read_bytes()) for word in re.findall(rb"\w+", line)}

@@ -210,7 +210,7 @@ class NerfwTrainer(Trainer):
             self._stop_if_broken(losses)
             values = dict(zip(losses | metrics, torch.stack([*(losses | metrics).values()]).tolist(), strict=True))
             self.history.append({"step": step, "seconds": self.budget.seconds, **values})
-            self._time_steps(step)
+            self._time_steps(step, started)
         if self._lesson_due and self.budget.progress(step) >= _recognising.WHEN:
             self._lesson_due = False
             with self._aside("Recognising occluders"), self.train_lock:
@@ -230,11 +230,10 @@ class NerfwTrainer(Trainer):
             self._write_out()
         self.budget.tick()
 
-    def _time_steps(self, step: int) -> None:
+    def _time_steps(self, step: int, started: float) -> None:
         """Call when the losses have been read. Between those steps a GPU's work is only queued."""
-        earlier, self._last_read = self._last_read, (step, time.perf_counter())
-        if earlier is not None:
-            self._step_seconds = (self._last_read[1] - earlier[1]) / (step - earlier[0])
+        (earlier, then), now = self._last_read or (step - 1, started), time.perf_counter()
+        self._last_read, self._step_seconds = (step, now), (now - then) / (step - earlier)
 
     def train_iteration(self, step: int) -> tuple[Tensor, dict[str, Tensor], dict[str, Tensor]]:
         self._prepare_step(step)

@@ -1,7 +1,12 @@
 """Looks by name: a photo's, a kind of light's, the default one, or one that was saved as `looks/NAME.pt`."""
 
+import itertools
+import os
 import re
+import shutil
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +16,7 @@ from torch import Tensor
 
 from nerfw_ns.capture.names import NameIndex
 from nerfw_ns.errors import InputError
+from nerfw_ns.files import staged_file
 from nerfw_ns.models.base import WildModel
 from nerfw_ns.outputs._lights import WORDS, Lights
 from nerfw_ns.outputs.naming import find_photo
@@ -102,11 +108,20 @@ class LookBook:
         if self._is_taken(name):
             raise InputError(f"{name!r} already names a photo or the default look. Choose another name.")
 
-    def save(self, name: str, look: Look) -> Path:
-        """Replaces a saved look of the same name."""
+    def save(self, name: str, look: Look, replace: bool = False) -> Path:
+        """Another saved look of this name gets a number, unless the user has agreed to `replace` it."""
         self.check_name(name)
-        path = self.folder / f"{name}.pt"
-        save_file({"format_version": FORMAT_VERSION, "code": look.detach().float().cpu().clone()}, path)
+        path, code = self.folder / f"{name}.pt", look.detach().float().cpu().clone()
+        if path.is_file() and not replace:
+            with suppress(InputError):
+                if torch.equal(self._load(path).cpu(), code):
+                    return path
+            numbered = (path.with_stem(f"{name[:54]}-{number}") for number in itertools.count(1))
+            earlier = next(file for file in numbered if not (os.path.lexists(file) or self._is_taken(file.stem)))
+            with staged_file(earlier) as draft:
+                shutil.copyfile(path, draft)
+            print(f"The earlier look {name!r} is now called {earlier.stem!r}.", file=sys.stderr)
+        save_file({"format_version": FORMAT_VERSION, "code": code}, path)
         return path
 
     def _is_taken(self, name: str) -> bool:

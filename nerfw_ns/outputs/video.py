@@ -61,5 +61,6 @@ def _write_mp4(path: Path, frames: Iterable[Frame], size: tuple[int, int], fps: 
                     video.mux(stream.encode(picture.reformat(None, None, "yuv420p", dst_colorspace="ITU709")))
                 video.mux(stream.encode())
         except av.FFmpegError as error:
-            cure = "Check the free space, or try another size."
-            raise InputError(f"ffmpeg could not write {path}: {error.strerror}. {cure}") from error
+            if isinstance(error, OSError):  # Such as a full disk, which `output_file` names.
+                raise
+            raise InputError(f"ffmpeg could not write {path}: {error.strerror}. Try another size.") from error

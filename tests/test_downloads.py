@@ -1,0 +1,93 @@
+"""Pretrained weights, from a stand-in for the Hub."""
+
+import hashlib
+import os
+import signal
+import threading
+import time
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import psutil
+import pytest
+from training import TINY, config_for
+
+from nerfw_ns.capture import _hub
+from nerfw_ns.engine import _recognising
+from nerfw_ns.engine.runs import train
+
+CONTENT = b"weights" * 100
+WEIGHTS = _hub.HubWeights("maker/model", 100_000_000, hashlib.sha256(CONTENT).hexdigest())
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.send_response(200)
+        for name, value in {"ETag": '"1"', "X-Repo-Commit": "0" * 40, "Content-Length": len(CONTENT)}.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def do_GET(self):
+        self.do_HEAD()
+        self.server.on_download()
+        self.wfile.write(self.server.content)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.content, server.on_download, server.closing = CONTENT, lambda: None, threading.Event()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.delenv("NERFW_OFFLINE")
+        yield server
+        server.closing.set()
+        server.shutdown()
+
+
+def test_weights_are_downloaded_once_and_only_when_asked(hub, capsys):
+    with pytest.raises(_hub.Unavailable, match="has not been downloaded"):
+        WEIGHTS.cached()
+    assert WEIGHTS.fetch().read_bytes() == CONTENT and WEIGHTS.fetch() == WEIGHTS.cached()
+    assert capsys.readouterr().err.count("Downloading maker/model (100 MB)") == 1
+
+
+def test_other_weights_are_refused(hub):
+    hub.content = CONTENT[::-1]
+    for attempt in (WEIGHTS.fetch, WEIGHTS.cached):
+        with pytest.raises(_hub.Unavailable, match="wrong SHA-256"):
+            attempt()
+
+
+def test_a_stalled_download_is_given_up(hub):
+    hub.on_download = hub.closing.wait
+    with pytest.raises(_hub.Unavailable, match="within 2 s"):
+        replace(WEIGHTS, size=2_000_000).fetch()
+
+
+def test_ctrl_c_ends_a_stalled_download(hub):
+    others = psutil.Process().children()
+    hub.on_download = lambda: (os.kill(os.getpid(), signal.SIGINT), hub.closing.wait())
+    with pytest.raises(KeyboardInterrupt):
+        WEIGHTS.fetch()
+    time.sleep(0.5)
+    assert all(child in others or child.status() == psutil.STATUS_ZOMBIE for child in psutil.Process().children())
+
+
+@pytest.mark.parametrize(("minutes", "downloads"), [(0.001, 1), (None, 0)])
+def test_training_downloads_before_it_starts_if_it_may_need_to(
+    hub, demo_scene, tmp_path, monkeypatch, minutes, downloads
+):
+    started = []
+    hub.on_download = lambda: started.append(any(tmp_path.rglob("scene.pt")))
+    monkeypatch.setattr(_recognising, "WEIGHTS", WEIGHTS)
+    config = config_for(demo_scene, tmp_path / "outputs", steps=2, rays=64, **TINY)
+    config.max_minutes = minutes
+    train(config)
+    assert set(started) == ({False} if downloads else set())
