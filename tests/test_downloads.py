@@ -3,6 +3,7 @@
 import hashlib
 import os
 import signal
+import sys
 import threading
 import time
 from dataclasses import replace
@@ -63,6 +64,13 @@ def test_other_weights_are_refused(hub):
     for attempt in (WEIGHTS.fetch, WEIGHTS.cached):
         with pytest.raises(_hub.Unavailable, match="wrong SHA-256"):
             attempt()
+
+
+@pytest.mark.parametrize("package", ["huggingface_hub", "safetensors"])
+def test_a_missing_package_is_a_reason_and_no_crash(hub, monkeypatch, package):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(_hub.Unavailable, match=package):
+        WEIGHTS.fetch()
 
 
 def test_a_stalled_download_is_given_up(hub):

@@ -92,11 +92,13 @@ def run(tmp_path):
 
 @pytest.mark.parametrize("packed", [False, True])
 def test_a_posed_scene_is_copied_with_harmless_tags(run, tmp_path, packed):
+    for name in ("database.db", "train_001.XMP"):
+        (tmp_path / "scene" / name).write_text("SECRET")
     before = contents(tmp_path / "scene")
     source = shutil.make_archive(tmp_path / "scene", "zip", tmp_path / "scene") if packed else tmp_path / "scene"
     main(["prepare", str(source), str(tmp_path / "out")])
     assert_discreet(next((tmp_path / "out").rglob("train_001.png")).read_bytes())
-    assert contents(tmp_path / "scene") == before
+    assert contents(tmp_path / "scene") == before and not files_that_say("SECRET", tmp_path / "out")
 
 
 @pytest.mark.parametrize("flags", [(), ("--keep-position",)])

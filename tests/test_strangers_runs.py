@@ -5,11 +5,15 @@ import subprocess
 import sys
 import tarfile
 import zipfile
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pytest
 import torch
 import yaml
+from nerfstudio.cameras.camera_optimizers import CameraOptimizerConfig
 from stored_runs import stored_run
 from training import ns_train
 
@@ -17,6 +21,7 @@ import nerfw_ns
 from nerfw_ns.cli.main import main
 from nerfw_ns.engine.config import read_config
 from nerfw_ns.errors import InputError
+from nerfw_ns.models.nerfw import NerfwModelConfig
 from nerfw_ns.storage import load_file, save_file
 
 TOUCH = "open({!r}, 'w').close()\n"
@@ -125,6 +130,35 @@ def test_the_users_own_part_and_configuration_open_in_a_new_process(run, tmp_pat
     )
     opened = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert "<class 'my_part.Finer'> 7" in opened.stdout, opened.stderr
+
+
+@dataclass
+class Rich(NerfwModelConfig):
+    cameras: CameraOptimizerConfig = field(default_factory=CameraOptimizerConfig)
+    others: Any = None
+
+    def __post_init__(self):
+        self.derived = 2 * self.levels
+
+
+def test_a_configuration_of_the_users_own_is_read_whole(run):
+    config = read_config(run / "config.yml")
+    others = [Rich, edit, torch.device("cpu"), torch.float16, OrderedDict(a=1), torch.nn.functional.relu]
+    config.pipeline.model = Rich(levels=3, others=[*others, np.arange(6.0).reshape(2, 3).T])
+    (run / "config.yml").write_text(yaml.dump(config))
+    model = read_config(run / "config.yml").pipeline.model
+    assert model.others[:-1] == others and model.others[-1].tolist() == [[0, 3], [1, 4], [2, 5]]
+    assert model.derived == 6 and model.cameras == CameraOptimizerConfig()
+
+
+def test_posing_imports_nothing_from_the_working_folder(tmp_path, monkeypatch):
+    (tmp_path / "loose").mkdir()
+    (tmp_path / "loose" / "a.jpg").touch()
+    (tmp_path / "filelock.py").write_text(TOUCH.format(str(tmp_path / "ran")))
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError):
+        nerfw_ns.train("loose")
+    assert (tmp_path / "outputs" / "posed").is_dir() and not (tmp_path / "ran").exists()
 
 
 def test_numbers_from_a_numpy_sweep_are_read(run):

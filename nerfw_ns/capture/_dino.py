@@ -56,9 +56,10 @@ class Dino:
 
 def load_dino(device: torch.device, fetch: bool = False) -> Dino | str:
     """The network, or the reason why it cannot be had. It is downloaded only with `fetch`."""
-    from safetensors.torch import load_file
-
     try:
-        return Dino(load_file(WEIGHTS.fetch() if fetch else WEIGHTS.cached(), str(device)))
+        path = WEIGHTS.fetch() if fetch else WEIGHTS.cached()
     except Unavailable as reason:
         return str(reason)
+    from safetensors.torch import load_file
+
+    return Dino(load_file(path, str(device)))

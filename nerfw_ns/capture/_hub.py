@@ -56,9 +56,13 @@ class HubWeights:
         return f"hf download {self.model} {_FILE}"
 
     def _copy(self) -> Path | None:
-        from huggingface_hub import try_to_load_from_cache
+        try:  # Training starts with few packages, and does without these.
+            import safetensors  # noqa: F401
+            from huggingface_hub import try_to_load_from_cache
 
-        path = try_to_load_from_cache(self.model, _FILE)
+            path = try_to_load_from_cache(self.model, _FILE)
+        except (ImportError, OSError) as error:
+            raise Unavailable(f"{self.model} cannot be read ({error})") from error
         return Path(path) if isinstance(path, str) else None
 
 

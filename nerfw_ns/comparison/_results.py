@@ -88,7 +88,7 @@ def read_result(run: Path) -> Result:
     data = Path(config.pipeline.datamanager.data or config.pipeline.datamanager.dataparser.data)
     return Result(
         run=run,
-        content=Content(Scene.load(run)),
+        content=Content(Scene.load(run), [value for flag, value in settings.items() if flag.startswith("--perturb")]),
         folder=(data.parent if data.suffix.lower() == ".json" or data.name == "dense" else data).name,
         method=str(config.method_name),
         seed=config.machine.seed,

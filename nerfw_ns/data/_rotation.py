@@ -9,11 +9,14 @@ from torch import Tensor
 
 from nerfw_ns.data.cache import PhotoCache
 
+_BYTES_A_STEP = 4 << 20
+"""Uploaded at most, on average. The host takes about a millisecond to pin so many."""
+
 
 class Rotation:
     """A few photos of like size share each place on the card, and whichever is there is drawn for all of them.
 
-    One place changes hands at each step, so that every photo is drawn equally often in the long run. Who is there
+    The places change hands one after another, so that every photo is drawn equally often in the long run. Who is there
     follows from the step alone, and the tensors stay the same ones, as a CUDA graph needs.
     """
 
@@ -31,6 +34,7 @@ class Rotation:
         order = np.argsort(observed, kind="stable")
         self._seen_by = np.split(order, np.searchsorted(observed[order], np.arange(1, len(cache.photos))))
         self._first_sight = np.cumsum([0, *(sum(len(self._seen_by[photo]) for photo in photos) for photos in sharers)])
+        self._steps_a_turn = -(-4 * int(self._starts[-1]) // (len(sharers) * _BYTES_A_STEP))
         self._present = np.full(len(sharers), -1)
 
         self.offsets: Int64[Tensor, " photo"] = torch.tensor(offsets, device=device)
@@ -59,7 +63,7 @@ class Rotation:
     def turn_to(self, step: int) -> None:
         """Queue the uploads, without waiting for the card."""
         places = len(self._sharers)
-        due = (step + np.arange(places)) // places % self._counts
+        due = (step // self._steps_a_turn + np.arange(places)) // places % self._counts
         for place in np.flatnonzero(due != self._present):
             photo = int(self._sharers[place][due[place]])
             _upload(self._cache.image(photo).reshape(-1, 4), self.pixels, self._starts[place])

@@ -4,19 +4,24 @@ nerfstudio stores a configuration as YAML with Python tags, which can name any f
 a path, a number or a configuration, and a configuration can name only the kind of class that its field is for.
 """
 
-from collections.abc import Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from dataclasses import MISSING, Field, fields, is_dataclass
 from enum import Enum
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
 import yaml
+from nerfstudio.cameras.camera_optimizers import CameraOptimizerConfig
 from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, MachineConfig, ViewerConfig
 from nerfstudio.data.dataparsers.base_dataparser import DataParserConfig
 from nerfstudio.data.dataparsers.minimal_dataparser import MinimalDataParserConfig
 from nerfstudio.data.pixel_samplers import PixelSamplerConfig
 from nerfstudio.engine.optimizers import OptimizerConfig
+from nerfstudio.engine.schedulers import SchedulerConfig
+from nerfstudio.engine.trainer import TrainerConfig
 
 from nerfw_ns.engine._extensions import find_named, is_extension
 from nerfw_ns.errors import InputError
@@ -25,11 +30,21 @@ Config = TypeVar("Config")
 _PYTHON = "tag:yaml.org,2002:python/"
 _HOSTS_CONFIGS = (
     *(LoggingConfig, LocalWriterConfig, MachineConfig, ViewerConfig),
-    *(PixelSamplerConfig, OptimizerConfig, DataParserConfig),
+    *(PixelSamplerConfig, OptimizerConfig, SchedulerConfig, CameraOptimizerConfig, DataParserConfig),
 )
 _UNPICKLES_ITS_DATA = MinimalDataParserConfig
-_TORCHS_CLASSES = ("torch.optim.", "torch.nn.modules.")
-"""A setting may choose any optimiser or layer."""
+_BUILDING_BLOCKS = ("torch.optim.", "torch.nn.modules.", "torch.nn.functional", "nerfw_ns.fields.")
+"""A setting may choose any optimiser, layer or part."""
+_VALUES: dict[tuple[str, str], Callable[..., Any]] = {
+    ("pathlib", "PosixPath"): Path,
+    ("pathlib", "WindowsPath"): Path,
+    ("collections", "OrderedDict"): OrderedDict,
+    ("torch", "device"): torch.device,
+    ("numpy", "dtype"): lambda name, *_: str(name),
+    ("numpy", "scalar"): lambda kind, data: np.frombuffer(data, kind).item(),
+    ("numpy", "_reconstruct"): lambda *call: _array(*call[4:]),
+}
+"""By package and name, as the modules between differ from version to version."""
 
 
 def parse_config(text: str, path: Path, kind: type[Config]) -> Config:
@@ -60,7 +75,7 @@ class _Loader(yaml.SafeLoader):
 
     def named(self, name: str, node: yaml.Node) -> Any:
         """It is only looked up. The configuration that holds it decides whether it may stay."""
-        if not callable(found := find_named(name, self.path)):
+        if not (callable(found := find_named(name, self.path)) or isinstance(found, torch.dtype)):
             raise self.refusal(name)
         return found
 
@@ -70,30 +85,27 @@ class _Loader(yaml.SafeLoader):
             raise self.refusal(name)
         if not (issubclass(kind, _HOSTS_CONFIGS) or is_extension(kind.__module__)):
             raise self.refusal(name)
-        stored = self.construct_mapping(node)
-        # Other attributes could stand in for methods, or for what a configuration notes about its own work.
-        state = {field.name: stored[field.name] for field in fields(kind) if field.name in stored}
-        for field in fields(kind):
-            for value in _callables(state.get(field.name)):
-                if not _suits(field, value):
-                    raise self.refusal(f"{getattr(value, '__name__', value)} as its {field.name}")
+        stored = {str(key): value for key, value in self.construct_mapping(node).items()}
+        declared = {field.name: field for field in fields(kind)}
+        # Further attributes could stand in for methods, or for what a trainer's configuration notes about its work.
+        derives = _is_users(kind) and not issubclass(kind, TrainerConfig)
+        state = {key: value for key, value in stored.items() if key in declared or (derives and not hasattr(kind, key))}
+        for key, value in state.items():
+            for found in _callables(value):
+                if not _suits(found, declared.get(key), kind):
+                    raise self.refusal(f"{getattr(found, '__name__', found)} as its {key}")
         config: Any = object.__new__(kind)
         getattr(config, "__setstate__", vars(config).update)(state)
         return config
 
     def value(self, name: str, node: Any) -> Any:
         """What YAML stores as a call. A sweep from Python leaves numpy's numbers among the settings."""
-        listed = isinstance(node, yaml.SequenceNode)
-        arguments = self.construct_sequence(node) if listed else self.construct_mapping(node)["args"]
-        package, last = name.partition(".")[0], name.rpartition(".")[2]
-        if package == "pathlib" and last.endswith("Path"):
-            return Path(*arguments)
-        if (package, last) == ("numpy", "dtype"):
-            return str(arguments[0])
-        if (package, last) == ("numpy", "scalar"):
-            return np.frombuffer(arguments[1], arguments[0]).item()
+        listed = node.id == "sequence"
+        call: Any = {"args": list(map(self.construct_object, node.value))} if listed else self.construct_mapping(node)
+        if (make := _VALUES.get((name.partition(".")[0], name.rpartition(".")[2]))) is not None:
+            return make(*call["args"], *call.get("state", ()))
         if isinstance(kind := find_named(name, self.path), type) and issubclass(kind, Enum):
-            return kind(arguments[0])
+            return kind(call["args"][0])
         raise self.refusal(f"a call of {name}")
 
 
@@ -101,6 +113,10 @@ _Loader.add_constructor(f"{_PYTHON}tuple", lambda loader, node: tuple(loader.con
 _Loader.add_multi_constructor(f"{_PYTHON}name:", _Loader.named)
 _Loader.add_multi_constructor(f"{_PYTHON}object:", _Loader.configuration)
 _Loader.add_multi_constructor(f"{_PYTHON}object/apply:", _Loader.value)
+
+
+def _array(shape: tuple[int, ...], kind: str, transposed: bool, data: bytes) -> np.ndarray:
+    return np.frombuffer(data, kind).reshape(shape, order="F" if transposed else "C").copy()
 
 
 def _callables(value: Any) -> Iterator[Any]:
@@ -111,9 +127,14 @@ def _callables(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _suits(field: Field[Any], value: Any) -> bool:
-    usual = field.default if field.default_factory is MISSING else field.default_factory()
+def _suits(value: Any, field: Field[Any] | None, owner: type) -> bool:
+    """Whether a configuration may hold this class or function."""
+    usual = None if field is None else field.default if field.default_factory is MISSING else field.default_factory()
     usual = getattr(usual, "__func__", usual)
-    if not isinstance(value, type):
-        return value is usual
-    return (isinstance(usual, type) and issubclass(value, usual)) or value.__module__.startswith(_TORCHS_CLASSES)
+    if value is usual or (isinstance(value, type) and isinstance(usual, type) and issubclass(value, usual)):
+        return True
+    return str(value.__module__).startswith(_BUILDING_BLOCKS) or (_is_users(owner) and _is_users(value))
+
+
+def _is_users(value: Any) -> bool:
+    return not value.__module__.startswith("nerfw_ns.") and is_extension(value.__module__)

@@ -123,6 +123,10 @@ class NerfwTrainerConfig(HostedTrainerConfig):
                 give_up(self._claimed)
                 raise
             CONSOLE.log(f"Saving config to: {self.get_base_dir() / 'config.yml'}")
+            try:
+                read_config(self.get_base_dir() / "config.yml")
+            except InputError as error:  # A class of the user's own may hold anything.
+                CONSOLE.print(f"Warning: nerfw will not open this run. {error}", markup=False, soft_wrap=True)
 
     def write(self) -> None:
         """Write config.yml into the folder that `save_config` claimed."""

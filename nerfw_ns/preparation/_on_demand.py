@@ -72,11 +72,12 @@ def prepared(data: Path, output_dir: Path) -> Path:
 
 
 def _prepare_in_another_process(data: Path, scene: Path) -> None:
-    line = [sys.executable, "-m", __name__, str(data), str(scene)]
+    line = [sys.executable, "-m", __name__, str(data.absolute()), str(scene.absolute())]
+    home = Path(__file__).parents[2]  # Python imports from its working folder, and the user's may hold anybody's files.
     environment, refusal = os.environ | {"PYTHONIOENCODING": "utf-8"}, list[str]()
     with (
         unwinding(),
-        subprocess.Popen(line, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env=environment) as child,
+        subprocess.Popen(line, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env=environment, cwd=home) as child,
     ):
         try:
             for text in (raw.decode(errors="replace").rstrip("\r\n") for raw in child.stdout or ()):

@@ -38,7 +38,8 @@ def stripped(path: Path) -> bytes | None:
         if image.format in ("BMP", "PPM") or (image.format == "WEBP" and not {"exif", "xmp"} & image.info.keys()):
             return path.read_bytes()
         deep = len(image.getbands()) > 1 and image.getexif().get(ExifTags.Base.BitsPerSample, (8,))[0] > 8
-        return _saved_again(image, exif, xmp) if image.format in ("WEBP", "TIFF") and not deep else None
+        whole = image.format in ("WEBP", "TIFF") and not deep and getattr(image, "n_frames", 1) == 1
+        return _saved_again(image, exif, xmp) if whole else None
 
 
 def _saved_again(image: Image.Image, exif: bytes, xmp: bytes) -> bytes:

@@ -10,7 +10,7 @@ from nerfw_ns.capture.limits import MAX_PHOTOS
 from nerfw_ns.capture.photos import UnreadablePhotoError
 from nerfw_ns.capture.text import some
 from nerfw_ns.errors import InputError
-from nerfw_ns.files import move, staged_file
+from nerfw_ns.files import discard, move, staged_file
 from nerfw_ns.preparation._stripping import stripped
 from nerfw_ns.preparation._suffixes import MEDIA_SUFFIXES, suffix_of
 from nerfw_ns.preparation.contents import has_poses, unwrap
@@ -20,6 +20,8 @@ from nerfw_ns.preparation.workspace import open_workspace
 
 _FEATURE_SIZES, _DEFAULT_FEATURE_SIZE = range(256, 8193), 1600
 _OLDEST_PYCOLMAP = (4, 2)
+_SIDECARS = {".db", ".db-wal", ".db-shm", ".xmp", ".srt", ".gpx", ".thm", ".aae"}
+"""COLMAP's database, and what cameras and editors write beside a photo. Training reads none of them."""
 
 
 def prepare_scene(
@@ -85,7 +87,12 @@ def _require_pycolmap(label: str) -> None:
 def _keep_poses(source: Source, root: Path, names: Sequence[str], scratch: Path) -> Path:
     say(f"{source.label} has poses already, so they are kept.")
     scene, whole = scratch / "scene" if source.local_folder else root, []
-    for name in track(names, "Copying"):
+    sidecars = {name for name in names if suffix_of(name) in _SIDECARS}
+    for name in sidecars if scene == root else ():
+        discard(root / name, scratch)
+    if sidecars:
+        say(f"Left out, as they can hold positions and serial numbers: {some(sorted(sidecars))}.")
+    for name in track([name for name in names if name not in sidecars], "Copying"):
         original, copy = root / name, scene / name
         if copy != original and copy.is_file():
             continue
