@@ -73,6 +73,9 @@ class _Loader(yaml.SafeLoader):
             "Use the config.yml that `ns-train nerfw` wrote."
         )
 
+    def fixed(self, node: Any) -> tuple:
+        return tuple(self.construct_sequence(node))
+
     def named(self, name: str, node: yaml.Node) -> Any:
         """It is only looked up. The configuration that holds it decides whether it may stay."""
         if not (callable(found := find_named(name, self.path)) or isinstance(found, torch.dtype)):
@@ -109,7 +112,7 @@ class _Loader(yaml.SafeLoader):
         raise self.refusal(f"a call of {name}")
 
 
-_Loader.add_constructor(f"{_PYTHON}tuple", lambda loader, node: tuple(loader.construct_sequence(node)))
+_Loader.add_constructor(f"{_PYTHON}tuple", _Loader.fixed)
 _Loader.add_multi_constructor(f"{_PYTHON}name:", _Loader.named)
 _Loader.add_multi_constructor(f"{_PYTHON}object:", _Loader.configuration)
 _Loader.add_multi_constructor(f"{_PYTHON}object/apply:", _Loader.value)
