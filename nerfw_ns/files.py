@@ -232,7 +232,7 @@ def _writing(target: Path) -> Iterator[None]:
         yield
     except OSError as error:
         problem = f"{error.strerror or error}. Choose another place"
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             problem = f"the disk is full ({error.strerror}). Free some space or choose another place"
         raise InputError(f"Cannot write {target}: {problem}.") from error
 

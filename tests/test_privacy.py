@@ -33,6 +33,8 @@ def tell_all(path, image=None, orientation=1, **options):
     notes.add_text("Comment", "SECRET")
     image = image or Image.fromarray(np.random.default_rng(0).integers(0, 255, (48, 96, 3), np.uint8))
     everywhere = {"comment": b"SECRET", "xmp": b"SECRET", "pnginfo": notes, "icc_profile": PROFILE}
+    exif.load(exif.tobytes())  # Pillow writes only loaded tags into a TIFF, and loading makes text of the credit.
+    exif[TAG.Copyright] = CREDIT
     image.save(path, exif=exif, **everywhere | options)
     with path.open("ab") as file:
         file.write(b"\xff\xd8 SECRET clip")

@@ -143,7 +143,7 @@ class Rich(NerfwModelConfig):
 
 def test_a_configuration_of_the_users_own_is_read_whole(run):
     config = read_config(run / "config.yml")
-    others = [Rich, edit, torch.device("cpu"), torch.float16, OrderedDict(a=1), torch.nn.functional.relu]
+    others = [Rich, edit, torch.device("cpu"), OrderedDict(a=1), torch.nn.functional.relu]
     config.pipeline.model = Rich(levels=3, others=[*others, np.arange(6.0).reshape(2, 3).T])
     (run / "config.yml").write_text(yaml.dump(config))
     model = read_config(run / "config.yml").pipeline.model

@@ -78,7 +78,7 @@ class _Loader(yaml.SafeLoader):
 
     def named(self, name: str, node: yaml.Node) -> Any:
         """It is only looked up. The configuration that holds it decides whether it may stay."""
-        if not (callable(found := find_named(name, self.path)) or isinstance(found, torch.dtype)):
+        if not callable(found := find_named(name, self.path)):
             raise self.refusal(name)
         return found
 

@@ -45,6 +45,8 @@ from nerfw_ns.outputs.views import rays_of, shrunk_into
 from nerfw_ns.storage import load_file
 
 _LOGGED_SIDE = 512
+_NO_LPIPS = "LPIPS is left out"
+"""The reason is printed and not stored, as it names folders of this machine."""
 _ALIGNED = "; training poses refined, and each test pose aligned on columns [0, W // 2)"
 
 
@@ -234,8 +236,7 @@ class NerfwPipeline(VanillaPipeline):
         try:
             lpips = load_lpips(self.model.config.lpips_net)
         except LpipsUnavailable as reason:
-            CONSOLE.print(f"LPIPS is left out: {reason}", markup=False, highlight=False, soft_wrap=True)
-            notes.append("There is no LPIPS, for want of its weights.")  # The reason names folders of this machine.
+            notes.append(f"{_NO_LPIPS}: {reason}")
             return None
         notes.append(f"LPIPS is version 0.1 on {self.model.config.lpips_net}, for images scaled to [-1, 1].")
         return lpips
@@ -247,7 +248,7 @@ class NerfwPipeline(VanillaPipeline):
             "downscale_factor": self.scene.downscale_factor,
             "step": self.model.step,
             "lpips_net": self.model.config.lpips_net,
-            "notes": notes,
+            "notes": [f"{_NO_LPIPS}." if note.startswith(_NO_LPIPS) else note for note in notes],
         }
         if self.run is not None:
             try:
