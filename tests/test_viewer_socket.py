@@ -2,6 +2,7 @@
 
 import socket
 from threading import Lock
+from types import SimpleNamespace
 
 import pytest
 import viser
@@ -47,6 +48,21 @@ def test_a_viewer_answers_only_its_own_page(tmp_path, monkeypatch):
         assert status(server, {}, "/.." * 20 + str(tmp_path / "private.txt")) == 403
         monkeypatch.setenv("NERFW_VIEWER_ORIGINS", "https://proxy.example https://other.example/")
         assert status(server, UPGRADE | {"Origin": "https://other.example"}) == 101
+    finally:
+        server.stop()
+
+
+def test_the_page_of_a_share_link_is_answered_while_the_link_lasts():
+    server = viser.ViserServer(host="127.0.0.1", verbose=False)
+    shared = UPGRADE | {"Host": "link.example", "Origin": "https://link.example"}
+    try:
+        refuse_strangers(server)
+        assert status(server, shared) == 403
+        server._share_tunnel = SimpleNamespace(get_url=lambda: "https://link.example", close=lambda: None)
+        assert status(server, shared) == 101
+        assert status(server, shared | {"Origin": "https://other.example"}) == 403
+        server._share_tunnel.get_url = lambda: None
+        assert status(server, shared) == 403
     finally:
         server.stop()
 
