@@ -3,7 +3,7 @@
 import json
 import sys
 from dataclasses import replace
-from threading import Lock
+from threading import Lock, current_thread
 from types import SimpleNamespace
 from unittest.mock import MagicMock, Mock
 
@@ -11,6 +11,7 @@ import pytest
 import torch
 import viser
 from nerfstudio.configs.base_config import ViewerConfig
+from nerfstudio.viewer.render_panel import CameraPath
 from nerfstudio.viewer.viewer import Viewer
 from run_copies import DUSK, camera_path
 
@@ -120,7 +121,7 @@ def test_panel_takes_over_only_in_a_viewer(pipeline, cameras, tmp_path):
         viewer.viser_server.stop()
 
 
-def test_a_loaded_path_is_saved_again_with_all_that_it_had(pipeline, demo_run, tmp_path):
+def test_a_loaded_path_is_saved_again_with_all_that_it_had(pipeline, demo_run, tmp_path, monkeypatch):
     path = camera_path(demo_run, width=320, height=200)
     keyframes = [{"matrix": frame["camera_to_world"], "fov": 41.0, "aspect": 1.6} for frame in path["camera_path"]]
     crop = {"crop_center": [0.25, 0, 0], "crop_scale": [1, 2, 0.5], "crop_rot": [0, 0, 0.5]}
@@ -132,12 +133,18 @@ def test_a_loaded_path_is_saved_again_with_all_that_it_had(pipeline, demo_run, t
     colour = {"crop_bg_color": {"r": 1, "g": 2, "b": 3}}
     file = tmp_path / "evening.json"
     file.write_text(json.dumps(path | settings | {"keyframes": keyframes, "crop": crop | colour}), "utf-8-sig")
+    (tmp_path / "no-lens.json").write_text(json.dumps(path | {"keyframes": keyframes[:2], "camera_type": None}))
     (tmp_path / "damaged.json").write_text(json.dumps(path | {"fps": 60, "keyframes": [{"fov": 3}]}))
 
     viewer = Viewer(ViewerConfig(websocket_host="127.0.0.1"), tmp_path / "log", tmp_path, pipeline, train_lock=Lock())
     try:
         (panel,) = viewer.viewer_controls
+        panel._load_path(tmp_path / "no-lens.json")
+        assert panel._render_tab._widgets["Camera type"].value == "Perspective"
+        threads = []  # Only in the loading thread can a redraw not put old keyframes among the new.
+        monkeypatch.setattr(CameraPath, "update_aspect", lambda *_: threads.append(current_thread()))
         panel._load_path(file)
+        assert set(threads) == {current_thread()}
         with pytest.raises(InputError, match=r"damaged\.json"):
             panel._load_path(tmp_path / "damaged.json")
         panel._render_tab._generate(SimpleNamespace(client=MagicMock()))

@@ -21,7 +21,7 @@ PathHandler = Callable[[viser.ClientHandle, str, dict[str, Any] | None], None]
 """Takes the browser tab, the path's name, and its JSON, or None if there are too few keyframes."""
 _SETTINGS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "default_fov": ("Default FOV", float),
-    "camera_type": ("Camera type", lambda name: str(name).strip().capitalize()),
+    "camera_type": ("Camera type", lambda name: str(name or "perspective").strip().capitalize()),
     "fps": ("FPS", float),
     "is_cycle": ("Loop", bool),
     "smoothness_value": ("Spline tension", float),
@@ -62,7 +62,7 @@ class RenderTab:
             if not math.isfinite(np.reshape(frame["matrix"], 16).sum() + frame["fov"] + frame["aspect"]):
                 raise ValueError("the numbers of its keyframes must be finite")
         for label, value in values.items():
-            self._widgets[label].value = value
+            _set_and_wait(self._widgets[label], value)
         page = _Page()
         with tempfile.TemporaryDirectory() as scratch:
             Path(scratch, "camera_paths").mkdir()
@@ -108,6 +108,17 @@ def show_crop(panel: Any, crop: dict[str, Any] | None) -> None:
         if colour := crop.get("crop_bg_color"):
             panel.background_color = tuple(int(float(colour[channel])) for channel in "rgb")
     panel.crop_viewport = crop is not None
+
+
+def _set_and_wait(widget: Any, value: Any) -> None:
+    """viser 0.2 would run the callbacks in other threads, where a redraw puts old keyframes among the new."""
+    callbacks, widget._impl.update_cb = widget._impl.update_cb, []
+    try:
+        widget.value = value
+    finally:
+        widget._impl.update_cb = callbacks
+    for callback in callbacks:
+        callback(viser.GuiEvent(None, None, widget))
 
 
 def _with(function: Any, **values: Any) -> Callable[[Any], None]:
