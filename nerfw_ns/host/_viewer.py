@@ -21,7 +21,6 @@ PathHandler = Callable[[viser.ClientHandle, str, dict[str, Any] | None], None]
 """Takes the browser tab, the path's name, and its JSON, or None if there are too few keyframes."""
 _SETTINGS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "default_fov": ("Default FOV", float),
-    "camera_type": ("Camera type", lambda name: str(name or "perspective").strip().capitalize()),
     "fps": ("FPS", float),
     "is_cycle": ("Loop", bool),
     "smoothness_value": ("Spline tension", float),
@@ -54,10 +53,10 @@ class RenderTab:
         """Of the video, which would otherwise be 75° whatever is on the screen. Every browser tab follows it."""
         self._widgets["Default FOV"].value = degrees
 
-    def load(self, name: str, document: dict[str, Any]) -> None:
+    def load(self, name: str, document: dict[str, Any], lens: str, size: tuple[int, int]) -> None:
         """Put a path into the tab. A fault in its keyframes or settings is raised before anything has changed."""
         values = {label: kind(document[key]) for key, (label, kind) in _SETTINGS.items() if key in document}
-        values["Resolution"] = tuple(int(float(document[side])) for side in ("render_width", "render_height"))
+        values |= {"Camera type": lens.capitalize(), "Resolution": size}
         for frame in document["keyframes"]:
             if not math.isfinite(np.reshape(frame["matrix"], 16).sum() + frame["fov"] + frame["aspect"]):
                 raise ValueError("the numbers of its keyframes must be finite")

@@ -161,10 +161,10 @@ class AppearancePanel(ViewerControl):
         """With all that it records, so that saving it again loses nothing."""
 
         def restore(document: Any) -> _Mix | None:
-            look = _parse(document).look
-            self._render_tab.load(file.stem, document)
+            path = _parse(document)
+            self._render_tab.load(file.stem, document, path.camera_type, (path.width, path.height))
             show_crop(self.viewer.control_panel, document.get("crop"))
-            return look
+            return path.look
 
         if (look := _read(file, restore)) is not None:
             self.controls.show_mix(look)
