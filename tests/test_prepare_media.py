@@ -17,9 +17,10 @@ import tifffile
 from PIL import ExifTags, Image, ImageCms
 
 from nerfw_ns.capture._colour import Coding
-from nerfw_ns.capture.photos import read_header
+from nerfw_ns.capture.photos import load_preview, read_header
 from nerfw_ns.errors import InputError
 from nerfw_ns.preparation._gathering import gather
+from nerfw_ns.preparation._stripping import stripped
 from nerfw_ns.preparation._video import choose_frames
 from nerfw_ns.preparation.intake import Original, take_in
 from nerfw_ns.preparation.sources import fetch, open_source
@@ -188,6 +189,8 @@ def test_camera_raw_is_balanced_and_turned(tmp_path):
     assert copy.size == (64, 96)
     assert copy.getpixel((20, 60)) == pytest.approx(SRGB, abs=6)
     assert min(copy.getpixel((56, 8))) > 240
+    (tmp_path / "posed.dng").write_bytes(stripped(tmp_path / "shot.dng"))
+    assert np.array_equal(*(load_preview(tmp_path / name, 1, 96) for name in ("posed.dng", "shot.dng")))
 
 
 def test_damaged_files_are_named(tmp_path):

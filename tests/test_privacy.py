@@ -6,6 +6,7 @@ import shutil
 import zipfile
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 from run_copies import nerfw
@@ -13,7 +14,7 @@ from stored_runs import SCENE, contents, stored_run
 from training import TINY
 
 import nerfw_ns
-from nerfw_ns.capture.photos import read_header
+from nerfw_ns.capture.photos import load_preview, read_header
 from nerfw_ns.cli.main import main
 from nerfw_ns.preparation._stripping import stripped
 from nerfw_ns.preparation.intake import Original, take_in
@@ -68,6 +69,23 @@ def test_stripping_keeps_pixels_colours_and_turn(tmp_path, name, options):
     assert stripped(copy) == copy.read_bytes()
 
 
+@pytest.mark.parametrize(("name", "turn"), [("a.avif", 1), ("a.avif", 6), ("a.heic", 6), ("pages.tif", 6)])
+def test_other_formats_become_the_pixels_that_training_reads(tmp_path, name, turn):
+    original, image = tmp_path / name, Image.open(tell_all(tmp_path / "a.jpg", orientation=turn))
+    if name == "a.heic":
+        pillow_heif.from_pillow(image).save(original)
+    else:
+        pages = {"save_all": True, "append_images": [image.copy()]} if name == "pages.tif" else {}
+        tell_all(original, orientation=turn, **pages)
+    (copy := tmp_path / f"copy-{name}").write_bytes(stripped(original))
+    assert b"SECRET" in original.read_bytes() and b"SECRET" not in copy.read_bytes()
+    assert not Image.open(copy).getexif().get_ifd(IFD.GPSInfo)
+    if (name, turn) != ("a.avif", 6):  # There Pillow reads the credit's accents as question marks.
+        assert_discreet(copy.read_bytes())
+    assert read_header(copy) == (header := read_header(original))
+    assert np.array_equal(*(load_preview(path, header.orientation, 96) for path in (copy, original)))
+
+
 def test_a_panorama_stays_one(tmp_path):
     original = tell_all(tmp_path / "a.jpg", xmp=b"SECRET equirectangular")
     (tmp_path / "copy.jpg").write_bytes(stripped(original))
@@ -94,8 +112,10 @@ def run(tmp_path):
 
 @pytest.mark.parametrize("packed", [False, True])
 def test_a_posed_scene_is_copied_with_harmless_tags(run, tmp_path, packed):
-    for name in ("database.db", "train_001.XMP"):
+    for name in ("database.db", "train_001.XMP", "walk.mp4", "a.exr", "damaged.jpg", "cover.CR2"):
         (tmp_path / "scene" / name).write_text("SECRET")
+    for name in ("cover.jpg", "scan.avif"):
+        tell_all(tmp_path / "scene" / name)
     before = contents(tmp_path / "scene")
     source = shutil.make_archive(tmp_path / "scene", "zip", tmp_path / "scene") if packed else tmp_path / "scene"
     main(["prepare", str(source), str(tmp_path / "out")])

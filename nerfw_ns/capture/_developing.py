@@ -20,7 +20,8 @@ def needs_developing(path: Path) -> bool:
     head = b""
     with suppress(OSError), path.open("rb") as file:  # Whoever opens it next says what is wrong.
         head = file.read(32)
-    return path.suffix.lower() in RAW_SUFFIXES or (head[4:12] in _HEIC_BRANDS and b"avif" not in head)
+    is_raw = path.suffix.lower() in RAW_SUFFIXES and head[1:4] != b"PNG"  # A prepared scene keeps its photos' names.
+    return is_raw or (head[4:12] in _HEIC_BRANDS and b"avif" not in head)
 
 
 def develop(path: Path) -> Image.Image:

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from nerfw_ns.capture._developing import HEIC_SUFFIXES, RAW_SUFFIXES
 from nerfw_ns.capture.limits import MAX_PHOTOS
 from nerfw_ns.capture.photos import UnreadablePhotoError
 from nerfw_ns.capture.text import counted, some
 from nerfw_ns.errors import InputError
-from nerfw_ns.preparation._suffixes import VIDEO_SUFFIXES, suffix_of
+from nerfw_ns.preparation._suffixes import VIDEO_SUFFIXES, suffix_of, twins_among
 from nerfw_ns.preparation.contents import find_photos
 from nerfw_ns.preparation.intake import Original
 from nerfw_ns.preparation.progress import say
@@ -33,7 +32,7 @@ def gather(
         videos = [Original(name, root / name, None) for name in list_files(root) if suffix_of(name) in VIDEO_SUFFIXES]
         files |= {prefix + file.name: replace(file, name=prefix + file.name) for file in photos + videos}
         rejected |= {prefix + name: reason for name, reason in unusable.items()}
-    if twins := _twins(list(files)):
+    if twins := twins_among(list(files)):
         say(f"Left out {counted(len(twins), 'file')} that a camera saved beside the same shot: {some(twins, 3)}.")
     kept = [files[name] for name in sorted(files.keys() - twins)]
     originals, videos = ([f for f in kept if (suffix_of(f.name) in VIDEO_SUFFIXES) == kind] for kind in (False, True))
@@ -62,19 +61,6 @@ def _frames_of(video: Original, folders: set[str], scratch: Path, count: int | N
     folder = _unique(os.path.splitext(video.name)[0], folders)
     stem = f"{folder}/{os.path.basename(folder)}"
     return [Original(f"{stem}_{number:06}.jpg", file, None) for number, file in frames.items()]
-
-
-def _twins(names: Sequence[str]) -> list[str]:
-    """A raw or HEIC file beside its JPEG, a raw file beside its HEIC, and the clip of an iPhone's Live Photo."""
-    known = {name.casefold() for name in names}
-    jpeg = {".jpg", ".jpeg"}
-    better = dict.fromkeys(HEIC_SUFFIXES, jpeg) | dict.fromkeys(RAW_SUFFIXES, jpeg | HEIC_SUFFIXES)
-    better[".mov"] = jpeg | HEIC_SUFFIXES
-    return [
-        name
-        for name in names
-        if any(os.path.splitext(name.casefold())[0] + suffix in known for suffix in better.get(suffix_of(name), ()))
-    ]
 
 
 def _unique(name: str, taken: set[str]) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from PIL import ExifTags, Image
 
 from nerfw_ns.capture._tags import harmless_tags
-from nerfw_ns.capture.photos import _opened, read_header
+from nerfw_ns.capture.photos import _eight_bit, _opened, read_header
 
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
 """What ends a JPEG's compressed data, and begins each of its segments."""
@@ -25,8 +25,9 @@ _PANORAMA = (
 """The XMP that marks a 360° photo."""
 
 
-def stripped(path: Path) -> bytes | None:
-    """None for a format that cannot be written again without loss. JPEG and PNG files are not even decoded."""
+def stripped(path: Path) -> bytes:
+    """JPEG and PNG files are not even decoded. What cannot be written again without loss becomes a PNG of the pixels
+    that training reads."""
     header = read_header(path)
     xmp = _PANORAMA if header.panorama else b""
     with _opened(path) as image:
@@ -38,8 +39,10 @@ def stripped(path: Path) -> bytes | None:
         if image.format in ("BMP", "PPM") or (image.format == "WEBP" and not {"exif", "xmp"} & image.info.keys()):
             return path.read_bytes()
         deep = len(image.getbands()) > 1 and image.getexif().get(ExifTags.Base.BitsPerSample, (8,))[0] > 8
-        whole = image.format in ("WEBP", "TIFF") and not deep and getattr(image, "n_frames", 1) == 1
-        return _saved_again(image, exif, xmp) if whole else None
+        if image.format in ("WEBP", "TIFF") and not deep and getattr(image, "n_frames", 1) == 1:
+            return _saved_again(image, exif, xmp)
+        _eight_bit(image).save(file := io.BytesIO(), "PNG", compress_level=3)
+        return b"".join(_png(file.getvalue(), exif, xmp))
 
 
 def _saved_again(image: Image.Image, exif: bytes, xmp: bytes) -> bytes:

@@ -1,5 +1,7 @@
 """Which files are pictures or videos, by their names."""
 
+import os
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from nerfw_ns.capture._developing import HEIC_SUFFIXES, RAW_SUFFIXES
@@ -13,3 +15,16 @@ MEDIA_SUFFIXES = PICTURE_SUFFIXES | VIDEO_SUFFIXES
 
 def suffix_of(name: str) -> str:
     return PurePosixPath(name).suffix.lower()
+
+
+def twins_among(names: Sequence[str]) -> list[str]:
+    """A raw or HEIC file beside its JPEG, a raw file beside its HEIC, and the clip of an iPhone's Live Photo."""
+    known = {name.casefold() for name in names}
+    jpeg = {".jpg", ".jpeg"}
+    better = dict.fromkeys(HEIC_SUFFIXES, jpeg) | dict.fromkeys(RAW_SUFFIXES, jpeg | HEIC_SUFFIXES)
+    better[".mov"] = jpeg | HEIC_SUFFIXES
+    return [
+        name
+        for name in names
+        if any(os.path.splitext(name.casefold())[0] + suffix in known for suffix in better.get(suffix_of(name), ()))
+    ]

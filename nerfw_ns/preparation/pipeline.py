@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from nerfw_ns.capture.collection import Collection, read_collection
@@ -12,7 +11,13 @@ from nerfw_ns.capture.text import some
 from nerfw_ns.errors import InputError
 from nerfw_ns.files import discard, move, staged_file
 from nerfw_ns.preparation._stripping import stripped
-from nerfw_ns.preparation._suffixes import MEDIA_SUFFIXES, suffix_of
+from nerfw_ns.preparation._suffixes import (
+    PICTURE_SUFFIXES,
+    UNDECODABLE_SUFFIXES,
+    VIDEO_SUFFIXES,
+    suffix_of,
+    twins_among,
+)
 from nerfw_ns.preparation.contents import has_poses, unwrap
 from nerfw_ns.preparation.progress import say, track
 from nerfw_ns.preparation.sources import Source, fetch, list_files, open_source
@@ -20,8 +25,8 @@ from nerfw_ns.preparation.workspace import open_workspace
 
 _FEATURE_SIZES, _DEFAULT_FEATURE_SIZE = range(256, 8193), 1600
 _OLDEST_PYCOLMAP = (4, 2)
-_SIDECARS = {".db", ".db-wal", ".db-shm", ".xmp", ".srt", ".gpx", ".thm", ".aae"}
-"""COLMAP's database, and what cameras and editors write beside a photo. Training reads none of them."""
+_UNREAD = {".db", ".db-wal", ".db-shm", ".xmp", ".srt", ".gpx", ".thm", ".aae", *VIDEO_SUFFIXES, *UNDECODABLE_SUFFIXES}
+"""COLMAP's database, what cameras and editors write beside a photo, and media. Training reads none of them."""
 
 
 def prepare_scene(
@@ -86,24 +91,23 @@ def _require_pycolmap(label: str) -> None:
 
 def _keep_poses(source: Source, root: Path, names: Sequence[str], scratch: Path) -> Path:
     say(f"{source.label} has poses already, so they are kept.")
-    scene, whole = scratch / "scene" if source.local_folder else root, []
-    sidecars = {name for name in names if suffix_of(name) in _SIDECARS}
-    for name in sidecars if scene == root else ():
-        discard(root / name, scratch)
-    if sidecars:
-        say(f"Left out, as they can hold positions and serial numbers: {some(sorted(sidecars))}.")
-    for name in track([name for name in names if name not in sidecars], "Copying"):
+    scene = scratch / "scene" if source.local_folder else root
+    left_out = {name for name in names if suffix_of(name) in _UNREAD}.union(twins_among(names))
+    for name in track([name for name in names if name not in left_out], "Copying"):
         original, copy = root / name, scene / name
         if copy != original and copy.is_file():
             continue
-        content = None
-        if suffix_of(name) in MEDIA_SUFFIXES:
-            with suppress(UnreadablePhotoError):  # The check of the scene names it, if it is one of its photos.
-                content = stripped(original)
-            whole += [name] * (content is None)
+        try:
+            content = stripped(original) if suffix_of(name) in PICTURE_SUFFIXES else None
+        except UnreadablePhotoError as error:
+            say(f"Left out {some([name])}: {error.reason}.")
+            discard(copy, scratch)
+            continue
         if content is not None or copy != original:
             with staged_file(copy, scratch) as draft:
                 shutil.copyfile(original, draft) if content is None else draft.write_bytes(content)
-    if whole:
-        say(f"Warning: These keep all their metadata, as they cannot be rewritten without loss: {some(whole)}.")
+    for name in left_out if scene == root else ():
+        discard(root / name, scratch)
+    if left_out:
+        say(f"Left out, as they can hold positions and serial numbers: {some(sorted(left_out))}.")
     return scene
