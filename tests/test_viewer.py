@@ -157,7 +157,15 @@ def test_panel_on_a_run_without_its_photos(browser, demo_run, tmp_path):
         size = ("--width", between.shape[1], "--height", between.shape[0], "--frames", 1)
         main([*command[1:-1], str(tmp_path / "video"), *map(str, size)])
         assert gap(frames_of(tmp_path / "video")[0], between) < 0.025  # The look and the field of view on screen.
+        assert not tab.errors
+        page.close()
 
+    # In a new viewer, as viser 0.2's page sometimes throws when keyframes are removed, even by Clear Keyframes.
+    with serving(tmp_path / "log", "ns-viewer", "--load-config", config) as address:
+        tab = Tab(browser, address)
+        page = tab.page
+        tab.frame()
+        page.get_by_text("Render", exact=True).click()
         saved = path.read_text()
         tab.choose("Second look", DUSK)
         tab.field("Blend").fill("1")
