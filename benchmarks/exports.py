@@ -14,11 +14,11 @@ from playwright.sync_api import sync_playwright
 
 import nerfw_ns
 from nerfw_ns.evaluation.scoring import score_photo
-from nerfw_ns.outputs._exporting.baking import bake
-from nerfw_ns.outputs._exporting.frames import Frame
-from nerfw_ns.outputs._exporting.options import QUALITIES
-from nerfw_ns.outputs._exporting.ply import write_ply
-from nerfw_ns.outputs._survey import Pinhole, survey
+from nerfw_ns.export.baking import bake
+from nerfw_ns.export.coordinates import Frame
+from nerfw_ns.export.options import QUALITIES
+from nerfw_ns.export.ply import write_ply
+from nerfw_ns.rendering.sampled_views import Pinhole, survey
 
 MODULES = Path(__file__).resolve().parents[1] / "node_modules"
 MOST_PHOTOS = 3

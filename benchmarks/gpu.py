@@ -12,8 +12,8 @@ from pathlib import Path
 
 import tyro
 
-from nerfw_ns.cli._gpu_stages import STAGE_SECONDS, Row, report
 from nerfw_ns.cli.gpu import Gpu
+from nerfw_ns.cli.gpu_stages import STAGE_SECONDS, Row, report
 
 
 @dataclass

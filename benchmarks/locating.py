@@ -14,8 +14,8 @@ import torch
 from nerfstudio.cameras.cameras import Cameras
 
 import nerfw_ns
-from nerfw_ns.outputs._backdrop import trace
-from nerfw_ns.outputs.views import resized
+from nerfw_ns.localization.static_view import trace
+from nerfw_ns.rendering.views import resized
 
 MARGIN = 0.5
 """In dB."""

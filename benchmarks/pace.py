@@ -47,8 +47,8 @@ def measure(trainer: Any, steps: int) -> dict[str, float]:
     import torch
 
     from nerfw_ns import kernels
-    from nerfw_ns.outputs.orbit import Orbit
-    from nerfw_ns.outputs.views import ViewRenderer
+    from nerfw_ns.rendering.orbit import Orbit
+    from nerfw_ns.rendering.views import ViewRenderer
 
     numbers = iter(range(1, sys.maxsize))
 

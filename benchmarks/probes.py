@@ -13,7 +13,7 @@ from nerfw_ns.dataparsers.outputs import records_of
 from nerfw_ns.engine.pipeline import NerfwPipeline
 from nerfw_ns.evaluation.pictures import contact_sheet
 from nerfw_ns.evaluation.scoring import score_photo
-from nerfw_ns.outputs.plates import make_plates
+from nerfw_ns.plates.writer import make_plates
 
 
 def rendering_rate(pipeline: NerfwPipeline, normals: bool) -> float:

@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 from torch.profiler import record_function
 
-from nerfw_ns.kernels.numba_cpu import _rowwise, sampling
+from nerfw_ns.kernels.numba_cpu import rowwise, sampling
 
 STEPS = 20
 EVENTS = {
@@ -28,13 +28,13 @@ def profile(trainer: Any, step_ms: Callable[[int], float], whole_ms: float) -> d
     def labelled(owner: Any, name: str, label: str) -> Any:
         return mock.patch.object(owner, name, record_function(label)(getattr(owner, name)))
 
-    def counting(parts: int, code: int, length: int, *rest: int, run: Any = _rowwise._interpret) -> None:
+    def counting(parts: int, code: int, length: int, *rest: int, run: Any = rowwise._interpret) -> None:
         moved.append(length * rest[3])
         run(parts, code, length, *rest)
 
     with ExitStack() as stack:
-        stack.enter_context(mock.patch.object(_rowwise, "_interpret", counting))
-        for target in ((sampling, "sample", "sampling"), *((_rowwise, f, "fused") for f in ("_interpret", "_add_up"))):
+        stack.enter_context(mock.patch.object(rowwise, "_interpret", counting))
+        for target in ((sampling, "sample", "sampling"), *((rowwise, f, "fused") for f in ("_interpret", "_add_up"))):
             stack.enter_context(labelled(*target))
         profiler = stack.enter_context(torch.profiler.profile(with_flops=True))
         step_ms(STEPS)

@@ -17,8 +17,8 @@ def time_look_change(config_path: Path) -> float:
     """Median seconds from a new setting of the viewer's panel to its frame's pixels, before JPEG and the network."""
     from nerfw_ns.engine.runs import open_run
     from nerfw_ns.evaluation.scoring import to_uint8
-    from nerfw_ns.outputs.looks import LookBook
-    from nerfw_ns.outputs.orbit import Orbit
+    from nerfw_ns.rendering.looks import LookBook
+    from nerfw_ns.rendering.orbit import Orbit
     from nerfw_ns.viewer.frames import Choice, Frames
 
     pipeline = open_run(Path(config_path))

@@ -4,8 +4,8 @@ import torch
 from nerfstudio.plugins.types import MethodSpecification
 
 from nerfw_ns.engine.config import NerfwTrainerConfig
-from nerfw_ns.host._command_line import check_opened_config
-from nerfw_ns.host._help import for_help
+from nerfw_ns.host.command_line import check_opened_config
+from nerfw_ns.host.help import for_help
 from nerfw_ns.presets import big_config, nerfw_config, paper_config
 
 check_opened_config()

@@ -55,7 +55,7 @@ class Scene:
     support_maps: Float[Tensor, "photo row column"] | None = None
     open_sky: Bool[Tensor, " photo"] | None = None
     sights: Float[Tensor, "sight 4"] | None = None
-    """These four are the `Evidence` of `data/_evidence.py`. Runs of format 1 have none, and no part that needs it."""
+    """These four are the `Evidence` of `evidence.py`. Runs of format 1 have none, and no part that needs it."""
 
     @property
     def exact_transform(self) -> Float[Tensor, "3 4"]:

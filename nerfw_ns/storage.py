@@ -12,7 +12,7 @@ from nerfw_ns.errors import InputError
 from nerfw_ns.files import staged_file
 
 FORMAT_VERSION = 2
-"""Of config.yml, checkpoints, `scene.pt` and saved looks. `engine/_upgrade.py` has a step from each to the next."""
+"""Of config.yml, checkpoints, `scene.pt` and saved looks. `engine/upgrade.py` has a step from each to the next."""
 
 
 def save_file(state: dict[str, Any], path: Path, staging_parent: Path | None = None) -> None:

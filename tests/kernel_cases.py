@@ -3,9 +3,9 @@
 import torch
 import torch.nn.functional as F
 
-from nerfw_ns.kernels.course import Course
 from nerfw_ns.kernels.layout import GridLayout
 from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend
+from nerfw_ns.kernels.spacing import Spacing
 
 REFERENCE = TorchBackend()
 
@@ -31,11 +31,11 @@ def assert_twins(backend, function, inputs, tolerance=1e-4):
         assert_close(actual, expected, tolerance)
 
 
-def random_course(rays, device="cpu"):
+def random_spacing(rays, device="cpu"):
     origins = torch.randn(rays, 3) * 1.5
     directions = F.normalize(torch.randn(rays, 3) * 0.7 - origins, dim=-1)
-    course = Course.plan(origins, directions, torch.rand(rays) * 0.3, torch.full((rays,), 100.0))
-    return Course(*(value.to(device) for value in course))
+    spacing = Spacing.plan(origins, directions, torch.rand(rays) * 0.3, torch.full((rays,), 100.0))
+    return Spacing(*(value.to(device) for value in spacing))
 
 
 def check_encode(backend, features, device="cpu"):
@@ -60,9 +60,9 @@ def check_integrate(backend, density_bias, device="cpu"):
 
 def check_sample(backend, extent, device="cpu"):
     torch.manual_seed(0)
-    course, jitter = random_course(67, device), torch.rand(67).to(device)
+    spacing, jitter = random_spacing(67, device), torch.rand(67).to(device)
     proposal = Proposal((torch.randn(9, 9, 9) * 3).to(device), 44, extent)
-    actual, expected = (b.sample(course, proposal, jitter, 13) for b in (backend, REFERENCE))
+    actual, expected = (b.sample(spacing, proposal, jitter, 13) for b in (backend, REFERENCE))
     assert_close(actual.edges, expected.edges)
     assert_close(actual.positions, expected.positions, 3e-4)
     assert_close(actual.lengths, expected.lengths, 3e-4)
@@ -71,11 +71,11 @@ def check_sample(backend, extent, device="cpu"):
 
 def check_proposal_loss(backend, device="cpu"):
     torch.manual_seed(0)
-    course, jitter = random_course(67, device), torch.rand(67).to(device)
+    spacing, jitter = random_spacing(67, device), torch.rand(67).to(device)
     edges = torch.rand(67, 14).sort().values.to(device)
     weights = torch.randn(67, 14).softmax(-1)[:, :13].to(device)
 
     def loss(b, grid):
-        return b.proposal_loss(course, Proposal(grid, 44, 2.0), jitter, edges, weights)
+        return b.proposal_loss(spacing, Proposal(grid, 44, 2.0), jitter, edges, weights)
 
     assert_twins(backend, loss, [(torch.randn(9, 9, 9) * 2).to(device)], 3e-4)

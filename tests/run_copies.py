@@ -11,7 +11,7 @@ import yaml
 from PIL import Image, ImageSequence
 
 from nerfw_ns.cli.main import main
-from nerfw_ns.outputs.orbit import Orbit
+from nerfw_ns.rendering.orbit import Orbit
 from nerfw_ns.scene import Scene
 from nerfw_ns.storage import load_file, save_file
 

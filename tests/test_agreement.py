@@ -9,9 +9,9 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 from textured_scenes import HEIGHT, OPENGL, WIDTH, room
 
-from nerfw_ns.capture import _witness
-from nerfw_ns.capture._agreement import _without_points, reconcile
+from nerfw_ns.capture import cross_check
 from nerfw_ns.capture.collection import read_collection
+from nerfw_ns.capture.consistency import _without_points, reconcile
 from nerfw_ns.capture.inspection import inspect_files
 from nerfw_ns.capture.lenses import Lens
 
@@ -166,11 +166,11 @@ def test_a_ply_that_nothing_names_must_be_confirmed_by_the_photos(tmp_path):
 
 
 def test_only_training_photos_are_looked_at_and_none_is_matched_if_the_colours_fit(tmp_path, monkeypatch):
-    seen, load = [], _witness.load_preview
-    monkeypatch.setattr(_witness, "load_preview", lambda path, *rest: seen.append(path.name) or load(path, *rest))
+    seen, load = [], cross_check.load_preview
+    monkeypatch.setattr(cross_check, "load_preview", lambda path, *rest: seen.append(path.name) or load(path, *rest))
     collection = read(ROOM.write_json(tmp_path / "a", matrices=ROOM.matrices(np.eye(3))))[0]
     assert seen and set(seen) <= set(collection.split.train)
-    monkeypatch.delattr(_witness.Witness, "pairs")
+    monkeypatch.delattr(cross_check.Witness, "pairs")
     assert not read(ROOM.write_colmap(tmp_path / "b"))[3]
 
 

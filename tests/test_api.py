@@ -11,7 +11,6 @@ from conftest import REPOSITORY
 from stored_runs import SCENE, stored_run
 
 import nerfw_ns
-from nerfw_ns._moved import MODULES, NAMES
 from nerfw_ns.cli.main import main
 
 
@@ -75,21 +74,11 @@ def test_the_package_and_capture_import_without_nerfstudio():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_moved_names_lead_to_the_same_objects():
-    from importlib import import_module
-
-    for then, now in MODULES.items():
-        assert import_module(f"nerfw_ns.{then}") is import_module(f"nerfw_ns.{now}")
-    for then, names in NAMES.items():
-        for name, now in names.items():
-            assert getattr(import_module(f"nerfw_ns.{then}"), name) is vars(import_module(f"nerfw_ns.{now}"))[name]
-
-
 def test_a_frame_in_the_way_is_refused_before_any_is_rendered(tmp_path, monkeypatch):
     run = nerfw_ns.open_run(stored_run(tmp_path))
     (tmp_path / "frames").mkdir()
     (tmp_path / "frames/frame_00001.png").write_text("a photo")
-    monkeypatch.setattr("nerfw_ns.outputs.views.ViewRenderer.render", lambda *_, **__: pytest.fail("rendered"))
+    monkeypatch.setattr("nerfw_ns.rendering.views.ViewRenderer.render", lambda *_, **__: pytest.fail("rendered"))
     with pytest.raises(nerfw_ns.InputError, match="is in the way"):
         run.write_video(tmp_path / "frames", run.orbit(2, 16, 12))
 

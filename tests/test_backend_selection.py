@@ -64,8 +64,8 @@ class SeparateTransmittance(Sound):
 
 
 class IgnoresJitter(Sound):
-    def sample(self, course, proposal, jitter, count):
-        return super().sample(course, proposal, torch.full_like(jitter, 0.5), count)
+    def sample(self, spacing, proposal, jitter, count):
+        return super().sample(spacing, proposal, torch.full_like(jitter, 0.5), count)
 
 
 class WrongProposalGradient(Sound):

@@ -7,12 +7,12 @@ import pytest
 from PIL import ExifTags, Image, ImageCms
 from run_copies import DAY, OVERCAST, nerfw
 
-from nerfw_ns.outputs._cleaning import compositing
-from nerfw_ns.outputs._cleaning.filling import fill
-from nerfw_ns.outputs._cleaning.filters import blur, pixel_places, resize
-from nerfw_ns.outputs._cleaning.matching import registered, relit
-from nerfw_ns.outputs._cleaning.records import Shot, Witness
-from nerfw_ns.outputs._cleaning.separation import find_occluders
+from nerfw_ns.plates import compositing
+from nerfw_ns.plates.alignment import registered, relit
+from nerfw_ns.plates.filling import fill
+from nerfw_ns.plates.filters import blur, pixel_places, resize
+from nerfw_ns.plates.matting import find_occluders
+from nerfw_ns.plates.records import Shot, Witness
 
 HEIGHT, WIDTH = 120, 160
 FIGURE, POST = np.s_[50:100, 30:44], np.s_[20:110, 120:123]

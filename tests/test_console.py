@@ -12,12 +12,12 @@ from nerfstudio.scripts.eval import ComputePSNR
 from stored_runs import SCENE, stored_run
 from training import ns_train
 
-from nerfw_ns._settings import settings_of
-from nerfw_ns.engine._console import Progress
 from nerfw_ns.engine.budget import Budget
+from nerfw_ns.engine.console import Progress
 from nerfw_ns.engine.runs import open_run
-from nerfw_ns.host._help import IDLE_FLAGS, for_help
+from nerfw_ns.host.help import IDLE_FLAGS, for_help
 from nerfw_ns.presets import nerfw_config
+from nerfw_ns.settings import settings_of
 
 SMALL = ("--pipeline.model.log2-entries", 6, "--pipeline.datamanager.train-num-rays-per-batch", 32)
 QUICK = (*SMALL, "--pipeline.model.backend", "torch", "--vis", "tensorboard", "--timestamp", "run")

@@ -10,7 +10,7 @@ from run_copies import camera_path, frames_of, nerfw
 from stored_runs import stored_run
 
 from nerfw_ns.engine.runs import open_run
-from nerfw_ns.outputs.camera_path import read_camera_path
+from nerfw_ns.rendering.camera_path import read_camera_path
 
 
 @pytest.mark.parametrize("method", ["nerfw", "nerfw-paper"])

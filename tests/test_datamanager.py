@@ -11,9 +11,9 @@ from PIL import Image
 from training import TINY, config_for
 
 from nerfw_ns.data.ground import find_ground
-from nerfw_ns.data.rays import RayCaster
 from nerfw_ns.demo.landmark import LANDMARK_SIZE, surface_distance
 from nerfw_ns.engine.runs import open_run, train
+from nerfw_ns.rays import RayCaster
 
 
 def manager_for(scene, tmp_path, rays=1001):

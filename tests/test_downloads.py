@@ -13,12 +13,12 @@ import psutil
 import pytest
 from training import TINY, config_for
 
-from nerfw_ns.capture import _hub
-from nerfw_ns.engine import _recognising
+from nerfw_ns.engine import recognising
 from nerfw_ns.engine.runs import train
+from nerfw_ns.pretrained.hub import HubWeights, Unavailable
 
 CONTENT = b"weights" * 100
-WEIGHTS = _hub.HubWeights("maker/model", 100_000_000, hashlib.sha256(CONTENT).hexdigest())
+WEIGHTS = HubWeights("maker/model", 100_000_000, hashlib.sha256(CONTENT).hexdigest())
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -53,7 +53,7 @@ def hub(tmp_path, monkeypatch):
 
 
 def test_weights_are_downloaded_once_and_only_when_asked(hub, capsys):
-    with pytest.raises(_hub.Unavailable, match="has not been downloaded"):
+    with pytest.raises(Unavailable, match="has not been downloaded"):
         WEIGHTS.cached()
     assert WEIGHTS.fetch().read_bytes() == CONTENT and WEIGHTS.fetch() == WEIGHTS.cached()
     assert capsys.readouterr().err.count("Downloading maker/model (100 MB)") == 1
@@ -62,20 +62,20 @@ def test_weights_are_downloaded_once_and_only_when_asked(hub, capsys):
 def test_other_weights_are_refused(hub):
     hub.content = CONTENT[::-1]
     for attempt in (WEIGHTS.fetch, WEIGHTS.cached):
-        with pytest.raises(_hub.Unavailable, match="wrong SHA-256"):
+        with pytest.raises(Unavailable, match="wrong SHA-256"):
             attempt()
 
 
 @pytest.mark.parametrize("package", ["huggingface_hub", "safetensors"])
 def test_a_missing_package_is_a_reason_and_no_crash(hub, monkeypatch, package):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(_hub.Unavailable, match=package):
+    with pytest.raises(Unavailable, match=package):
         WEIGHTS.fetch()
 
 
 def test_a_stalled_download_is_given_up(hub):
     hub.on_download = hub.closing.wait
-    with pytest.raises(_hub.Unavailable, match="within 2 s"):
+    with pytest.raises(Unavailable, match="within 2 s"):
         replace(WEIGHTS, size=2_000_000).fetch()
 
 
@@ -94,7 +94,7 @@ def test_training_downloads_before_it_starts_if_it_may_need_to(
 ):
     started = []
     hub.on_download = lambda: started.append(any(tmp_path.rglob("scene.pt")))
-    monkeypatch.setattr(_recognising, "WEIGHTS", WEIGHTS)
+    monkeypatch.setattr(recognising, "WEIGHTS", WEIGHTS)
     config = config_for(demo_scene, tmp_path / "outputs", steps=2, rays=64, **TINY)
     config.max_minutes = minutes
     train(config)

@@ -19,10 +19,10 @@ from run_copies import DAY, copy_run, gap, nerfw, rename_photos, warmth
 import nerfw_ns
 from nerfw_ns.capture.colmap import read_model
 from nerfw_ns.demo.landmark import LANDMARK_SIZE, MODEL_SHIFT, surface_distance
-from nerfw_ns.kernels.numba_cpu._splatting import blend
-from nerfw_ns.outputs._exporting import page
-from nerfw_ns.outputs._exporting.options import MOST_LOOKS
-from nerfw_ns.outputs._exporting.splats import Splats
+from nerfw_ns.export import page
+from nerfw_ns.export.options import MOST_LOOKS
+from nerfw_ns.export.splats import Splats
+from nerfw_ns.kernels.numba_cpu.splatting import blend
 from nerfw_ns.scene import Scene
 
 DRAFT = ("--quality", "draft")

@@ -7,8 +7,8 @@ from kernel_cases import assert_twins
 from training import TINY, config_for
 from workers import interpreted
 
-from nerfw_ns.fields._photo_grid import read_grids
-from nerfw_ns.kernels._fusion import fused, fusing
+from nerfw_ns.fields.photo_grid import read_grids
+from nerfw_ns.kernels.fusion import fused, fusing
 from nerfw_ns.kernels.numba_cpu.backend import NumbaBackend
 
 pytestmark = pytest.mark.filterwarnings("error:.*runs unfused")

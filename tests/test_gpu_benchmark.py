@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from nerfw_ns.cli import _gpu_stages as stages
+from nerfw_ns.cli import gpu_stages as stages
 from nerfw_ns.cli.main import main
 
 

@@ -16,17 +16,17 @@ from torch.utils._pytree import tree_leaves, tree_map
 from training import TINY, config_for
 
 import nerfw_ns
-from nerfw_ns._settings import settings_of
 from nerfw_ns.data import sampler as sampling
-from nerfw_ns.engine._cards import check_card
-from nerfw_ns.engine._replaying import capture_on_cuda
-from nerfw_ns.engine._updating import TouchedAdam, update
 from nerfw_ns.engine.checkpoints import list_checkpoints
 from nerfw_ns.engine.config import read_config
+from nerfw_ns.engine.cuda_graphs import capture_on_cuda
+from nerfw_ns.engine.gpu_check import check_card
+from nerfw_ns.engine.optimizer_step import TouchedAdam, update
 from nerfw_ns.errors import InputError
-from nerfw_ns.kernels._fusion import fusing
+from nerfw_ns.kernels.fusion import fusing
 from nerfw_ns.kernels.numba_cpu.backend import NumbaBackend
 from nerfw_ns.presets import PRESETS
+from nerfw_ns.settings import settings_of
 
 
 class Tape(TorchDispatchMode):

@@ -18,11 +18,11 @@ from nerfstudio.viewer.viewer import Viewer
 from stored_runs import stored_run
 
 from nerfw_ns import host
-from nerfw_ns._settings import settings_of
-from nerfw_ns.host._command_line import HOST_RANGES
-from nerfw_ns.host._viewer import RenderTab
-from nerfw_ns.host._writers import write_out_events
+from nerfw_ns.host.command_line import HOST_RANGES
+from nerfw_ns.host.viewer import RenderTab
+from nerfw_ns.host.writers import write_out_events
 from nerfw_ns.presets import nerfw_config
+from nerfw_ns.settings import settings_of
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ from run_copies import nerfw
 from stored_runs import stored_run
 
 from nerfw_ns.errors import InputError
+from nerfw_ns.export import writer as export
 from nerfw_ns.files import output_file
-from nerfw_ns.outputs import plates
-from nerfw_ns.outputs._exporting import export
+from nerfw_ns.plates import writer as plates
 
 PHOTOS = ("--photos", "train_000", "train_001", "train_002")
 

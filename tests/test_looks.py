@@ -8,7 +8,7 @@ from run_copies import DAY, DUSK, copy_run, nerfw, rename_photos, warmth
 from stored_runs import stored_run
 
 import nerfw_ns
-from nerfw_ns.outputs._lights import Lights
+from nerfw_ns.rendering.look_groups import Lights
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 from textured_scenes import FOCAL, HEIGHT, WIDTH, room
 
-from nerfw_ns.capture._pictures import sort_pictures
 from nerfw_ns.capture.collection import read_collection
 from nerfw_ns.capture.photos import load_photo
+from nerfw_ns.capture.pictures import sort_pictures
 from nerfw_ns.cli.check import Check
 
 ROOM = room()

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 
 from nerfw_ns.fields.losses import depth_loss, distortion_loss, matte_loss, uncertainty_terms
-from nerfw_ns.kernels.course import Course, place, to_grid
 from nerfw_ns.kernels.reference import Proposal, TorchBackend
+from nerfw_ns.kernels.spacing import Spacing, place, to_grid
 from nerfw_ns.models.base import median_depth
 from nerfw_ns.models.compositing import composite_jointly
 
@@ -83,19 +83,19 @@ def test_contraction_keeps_the_landmark_and_bounds_the_rest():
     torch.testing.assert_close(to_grid(points, 2.0), expected)
 
 
-def test_a_course_runs_from_near_to_far_and_measures_true_length_in_the_box():
+def test_a_spacing_runs_from_near_to_far_and_measures_true_length_in_the_box():
     origins, directions = torch.tensor([[-3.0, 0.2, 0.1]]), torch.tensor([[1.0, 0.0, 0.0]])
-    course = Course.plan(origins, directions, torch.tensor([2.0]), torch.tensor([4.0]))
-    samples = place(course, torch.linspace(0, 1, 201)[None], 0.5, 2.0)
+    spacing = Spacing.plan(origins, directions, torch.tensor([2.0]), torch.tensor([4.0]))
+    samples = place(spacing, torch.linspace(0, 1, 201)[None], 0.5, 2.0)
     assert samples.distances[0, [0, -1]].tolist() == pytest.approx([2, 4], abs=0.01)
     assert samples.lengths.sum().item() == pytest.approx(2, rel=1e-3)
-    assert course.fraction(samples.distances[:, 50]).item() == pytest.approx(50.5 / 200, abs=1e-4)
+    assert spacing.fraction(samples.distances[:, 50]).item() == pytest.approx(50.5 / 200, abs=1e-4)
 
 
 def test_samples_gather_at_the_proposed_surface():
     grid = torch.full((65, 65, 65), -20.0)
     grid[:, :, 36:] = 8.0  # A wall from x = 0.25 on.
     origins = torch.tensor([[-3.0, 0.0, 0.0]])
-    course = Course.plan(origins, F.normalize(-origins), torch.tensor([0.1]), torch.tensor([20.0]))
-    samples = TorchBackend().sample(course, Proposal(grid, 128, 2.0), torch.tensor([0.5]), 16)
+    spacing = Spacing.plan(origins, F.normalize(-origins), torch.tensor([0.1]), torch.tensor([20.0]))
+    samples = TorchBackend().sample(spacing, Proposal(grid, 128, 2.0), torch.tensor([0.5]), 16)
     assert ((samples.distances - 3.25).abs() < 0.1).sum() >= 14

@@ -9,9 +9,9 @@ from hypothesis.extra.numpy import arrays
 from scipy.spatial.transform import Rotation
 
 from nerfw_ns.capture.framing import choose_frame
-from nerfw_ns.kernels.course import Course, place, to_grid
 from nerfw_ns.kernels.reference import DensityNetwork, TorchBackend
 from nerfw_ns.kernels.select import select_backend
+from nerfw_ns.kernels.spacing import Spacing, place, to_grid
 
 quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 
@@ -38,11 +38,11 @@ def test_contraction_is_monotone_along_a_line_from_the_centre(direction, distanc
 
 @quick
 @given(tensors((1, 3), -8, 8), tensors((1, 3), 0.125, 1), st.floats(0, 3), st.floats(0.5, 20))
-def test_a_course_and_its_fraction_invert_each_other(origin, direction, near, length):
-    course = Course.plan(origin, F.normalize(direction), torch.tensor([near]), torch.tensor([near + length]))
-    distances = place(course, torch.linspace(0, 1, 9)[None], 0.5, 2.0).distances[0]
+def test_a_spacing_and_its_fraction_invert_each_other(origin, direction, near, length):
+    spacing = Spacing.plan(origin, F.normalize(direction), torch.tensor([near]), torch.tensor([near + length]))
+    distances = place(spacing, torch.linspace(0, 1, 9)[None], 0.5, 2.0).distances[0]
     assert (distances.diff() > 0).all() and near < distances[0] and distances[-1] < near + length
-    torch.testing.assert_close(course.fraction(distances), (torch.arange(8) + 0.5) / 8, atol=2e-3, rtol=0)
+    torch.testing.assert_close(spacing.fraction(distances), (torch.arange(8) + 0.5) / 8, atol=2e-3, rtol=0)
 
 
 @quick

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from nerfw_ns.outputs.matte import occluder_matte
+from nerfw_ns.fields.matte import occluder_matte
 
 
 def wall(height, width):

@@ -15,10 +15,10 @@ from stored_runs import SCENE, stored_run
 import nerfw_ns
 from nerfw_ns.capture.lenses import Lens
 from nerfw_ns.capture.reconstruction import View
-from nerfw_ns.outputs._locating import Located
-from nerfw_ns.outputs._references import Matches
-from nerfw_ns.outputs._relighting import relight
-from nerfw_ns.outputs._resection import fit_to_matches
+from nerfw_ns.localization.locator import Located
+from nerfw_ns.localization.matching import Matches
+from nerfw_ns.localization.relighting import relight
+from nerfw_ns.localization.resection import fit_to_matches
 
 NEW_DAY, NEW_DUSK = "test_000.png", "test_002.png"
 

@@ -13,7 +13,7 @@ import nerfw_ns
 from nerfw_ns.cli.main import main
 from nerfw_ns.engine.config import read_config
 from nerfw_ns.errors import InputError
-from nerfw_ns.preparation import _on_demand
+from nerfw_ns.preparation import on_demand
 
 QUICK = {"max_num_iterations": 2, "train_num_rays_per_batch": 64, "max_side": 48, **TINY}
 
@@ -34,9 +34,9 @@ def test_a_video_is_posed_once_and_the_run_outlives_it(real_data, tmp_path, caps
     assert run.folder == outputs / "door" / "nerfw" / "first"
     assert list(video.parent.iterdir()) == [video]
 
-    monkeypatch.setattr(_on_demand, "_prepare_in_another_process", lambda *_: pytest.fail("posed twice"))
+    monkeypatch.setattr(on_demand, "_prepare_in_another_process", lambda *_: pytest.fail("posed twice"))
     (scene,) = (outputs / "posed").glob("door-*")
-    assert _on_demand.prepared(video, outputs) == scene
+    assert on_demand.prepared(video, outputs) == scene
     assert "Placed 7 of 7 photos." in capsys.readouterr().out
 
     video.unlink()
@@ -65,12 +65,12 @@ def test_what_cannot_be_posed_is_refused_before_a_run_is_made(loose, tmp_path):
 
 
 def test_any_sign_of_poses_leaves_a_folder_to_the_scene_reader(loose, tmp_path):
-    assert _on_demand.needs_preparing(loose)
+    assert on_demand.needs_preparing(loose)
     for sign in ("transforms.json", "model/0/cameras.bin", "poses_bounds.npy", "sparse/notes.txt"):
         scene = shutil.copytree(loose, tmp_path / "scenes" / sign)
         (scene / sign).parent.mkdir(parents=True, exist_ok=True)
         (scene / sign).touch()
-        assert not _on_demand.needs_preparing(scene)
+        assert not on_demand.needs_preparing(scene)
 
 
 @pytest.mark.parametrize("pycolmap", [None, SimpleNamespace(__version__="0.6.1")])

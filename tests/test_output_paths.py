@@ -11,9 +11,9 @@ from tiny_scenes import tiny_scene
 from nerfw_ns.cli.check import Check
 from nerfw_ns.demo.generate import generate_scene
 from nerfw_ns.errors import InputError
-from nerfw_ns.outputs.reframe import reframe_exports
-from nerfw_ns.outputs.report import write_report
-from nerfw_ns.outputs.video import check_video_path, write_video
+from nerfw_ns.export.reframe import reframe_exports
+from nerfw_ns.rendering.video import check_video_path, write_video
+from nerfw_ns.report.page import write_report
 
 
 def greys(count):

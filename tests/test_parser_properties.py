@@ -13,7 +13,7 @@ from tiny_scenes import tiny_scene
 from nerfw_ns.capture.collection import read_collection
 from nerfw_ns.capture.ply import read_ply
 from nerfw_ns.errors import InputError
-from nerfw_ns.outputs.camera_path import read_camera_path
+from nerfw_ns.rendering.camera_path import read_camera_path
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
 QUICK = settings(

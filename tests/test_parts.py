@@ -20,7 +20,7 @@ from nerfw_ns.fields.background import SkyShader
 from nerfw_ns.fields.ground import NO_HIT, OpenGround
 from nerfw_ns.fields.occluders import PhotoLayers
 from nerfw_ns.fields.parts import Rays
-from nerfw_ns.kernels.course import to_grid
+from nerfw_ns.kernels.spacing import to_grid
 from nerfw_ns.models.bounds import RayBounds
 from nerfw_ns.models.nerfw import NerfwModelConfig
 from nerfw_ns.models.objective import Objective

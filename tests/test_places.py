@@ -7,7 +7,7 @@ from box_scenes import STONE, Box, mottled, photograph, tiles
 from training import train_on
 
 from nerfw_ns.engine.runs import open_run
-from nerfw_ns.outputs.plates import make_plates
+from nerfw_ns.plates.writer import make_plates
 
 TURNS = np.linspace(0, 2 * np.pi, 30, endpoint=False)
 

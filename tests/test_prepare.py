@@ -19,7 +19,7 @@ from nerfw_ns.capture.photos import load_photo
 from nerfw_ns.cli.prepare import Prepare
 from nerfw_ns.engine.runs import open_run
 from nerfw_ns.errors import InputError
-from nerfw_ns.preparation import _placing, _sift, mapping
+from nerfw_ns.preparation import mapping, placing, sift
 from nerfw_ns.preparation.intake import Copy, Original, scene_names, take_in
 from nerfw_ns.preparation.pairs import PAIRS_PER_PHOTO, select_pairs
 from nerfw_ns.preparation.workspace import WORK_FOLDER
@@ -108,15 +108,15 @@ def test_features_lie_where_colmap_expects(tmp_path):
     for name in ("blobs.png", "blobs.jpg"):
         Image.fromarray(blobs.astype(np.uint8)).save(tmp_path / name, quality=98)
         for feature_size in (400, 700, 1600):
-            spots, _ = _sift.find_features(tmp_path / name, feature_size, 100)
+            spots, _ = sift.find_features(tmp_path / name, feature_size, 100)
             assert np.linalg.norm(spots[:, None, :2] - centres, axis=2).min(0).max() < 0.25
 
 
 def test_matching_by_word_finds_most_of_what_comparing_everything_does(door):
-    found = [_sift.find_features(path, 800, 1000)[1] for path in door[:3:2]]
-    words = _sift.learn_vocabulary(found[0], 16)
+    found = [sift.find_features(path, 800, 1000)[1] for path in door[:3:2]]
+    words = sift.learn_vocabulary(found[0], 16)
     quick, exact = (
-        set(map(tuple, _sift.match(*(_sift.index_features(each, vocabulary, 2) for each in found))))
+        set(map(tuple, sift.match(*(sift.index_features(each, vocabulary, 2) for each in found))))
         for vocabulary in (words, words[:1])
     )
     assert len(quick & exact) > 0.9 * len(exact) > 100
@@ -128,7 +128,7 @@ def test_only_what_most_of_a_folder_agrees_on_shares_a_lens(tmp_path):
     copies = [Copy(Original(name, tmp_path, None), tmp_path / f"{name[2]}.jpg", shots[name][:2]) for name in shots]
     for copy in copies:
         Image.new("RGB", copy.size).save(copy.path, exif=focal_exif(shots[copy.original.name][2]))
-    assert sorted(_placing.same_lens(copies)) == [["0.jpg", "1.jpg"], ["2.jpg"]]
+    assert sorted(placing.same_lens(copies)) == [["0.jpg", "1.jpg"], ["2.jpg"]]
 
 
 def test_photos_as_people_save_them(door, tmp_path):

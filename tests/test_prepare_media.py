@@ -16,14 +16,14 @@ import pytest
 import tifffile
 from PIL import ExifTags, Image, ImageCms
 
-from nerfw_ns.capture._colour import Coding
+from nerfw_ns.capture.colour import Coding
 from nerfw_ns.capture.photos import load_preview, read_header
 from nerfw_ns.errors import InputError
-from nerfw_ns.preparation._gathering import gather
-from nerfw_ns.preparation._stripping import stripped
-from nerfw_ns.preparation._video import choose_frames
+from nerfw_ns.preparation.gathering import gather
 from nerfw_ns.preparation.intake import Original, take_in
 from nerfw_ns.preparation.sources import fetch, open_source
+from nerfw_ns.preparation.stripping import stripped
+from nerfw_ns.preparation.video import choose_frames
 
 SRGB = (180, 90, 40)
 """The same colour is given below in other codings, worked out from the standards' formulas."""

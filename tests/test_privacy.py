@@ -16,8 +16,8 @@ from training import TINY
 import nerfw_ns
 from nerfw_ns.capture.photos import load_preview, read_header
 from nerfw_ns.cli.main import main
-from nerfw_ns.preparation._stripping import stripped
 from nerfw_ns.preparation.intake import Original, take_in
+from nerfw_ns.preparation.stripping import stripped
 
 TAG, IFD = ExifTags.Base, ExifTags.IFD
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()

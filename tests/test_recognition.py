@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from nerfw_ns.capture._dino import MODEL, Dino
-from nerfw_ns.engine import _recognising
-from nerfw_ns.engine._corroboration import Patches, corroboration
+from nerfw_ns.engine import recognising
+from nerfw_ns.engine.corroboration import Patches, corroboration
 from nerfw_ns.engine.runs import open_run
+from nerfw_ns.pretrained.dino import MODEL, Dino
 
 
 @pytest.fixture(scope="module")
@@ -29,8 +29,8 @@ def people(scene, name, size):
 
 def test_the_recogniser_learns_the_crowd(demo_run, demo_scene, dino, monkeypatch, capsys):
     run = open_run(demo_run)
-    monkeypatch.setattr(_recognising, "load_dino", lambda _: dino)
-    _recognising.teach_recogniser(run, steps=340)
+    monkeypatch.setattr(recognising, "load_dino", lambda _: dino)
+    recognising.teach_recogniser(run, steps=340)
     assert MODEL in capsys.readouterr().out and run.model.transient.taught
     suspicion = run.model.transient.suspicion[0].numpy()
     true = np.stack([people(demo_scene, name, suspicion.shape[1:]) for name in run.scene.train_names])
@@ -40,7 +40,7 @@ def test_the_recogniser_learns_the_crowd(demo_run, demo_scene, dino, monkeypatch
 @pytest.mark.parametrize(("steps", "said"), [(1000, True), (100, False)])
 def test_offline_or_in_a_short_run_training_does_without(demo_run, capsys, steps, said):
     run = open_run(demo_run)
-    _recognising.teach_recogniser(run, steps)
+    recognising.teach_recogniser(run, steps)
     assert ("found only by how the photos differ" in capsys.readouterr().out) == said
     assert not run.model.transient.taught and not run.model.transient.suspicion.any()
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
-from nerfw_ns.outputs.reframe import reframe_exports
+from nerfw_ns.export.reframe import reframe_exports
 
 UTM = np.array([412_345.67, 5_812_345.89, 41.3])
 

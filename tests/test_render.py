@@ -16,10 +16,10 @@ from nerfw_ns.capture.colmap import read_model
 from nerfw_ns.engine.runs import open_run
 from nerfw_ns.errors import InputError
 from nerfw_ns.files import output_file
-from nerfw_ns.outputs.camera_path import read_camera_path
-from nerfw_ns.outputs.looks import LookBook, blend_through
-from nerfw_ns.outputs.orbit import Orbit
-from nerfw_ns.outputs.video import write_video
+from nerfw_ns.rendering.camera_path import read_camera_path
+from nerfw_ns.rendering.looks import LookBook, blend_through
+from nerfw_ns.rendering.orbit import Orbit
+from nerfw_ns.rendering.video import write_video
 from nerfw_ns.storage import FORMAT_VERSION, save_file
 
 

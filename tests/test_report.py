@@ -11,10 +11,10 @@ from run_copies import DAY, copy_run, nerfw, rename_photos
 from training import TINY, config_for
 
 from nerfw_ns.engine.runs import open_run, train
-from nerfw_ns.outputs._judging import charts
-from nerfw_ns.outputs._judging.coverage import is_thin
-from nerfw_ns.outputs._judging.photos import glance_at
-from nerfw_ns.outputs._judging.verdict import LEVEL, gain_by_doubling
+from nerfw_ns.report import charts
+from nerfw_ns.report.coverage import is_thin
+from nerfw_ns.report.photos import glance_at
+from nerfw_ns.report.verdict import LEVEL, gain_by_doubling
 
 
 class Page(HTMLParser):

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from stored_runs import SCENE, stored_run
 from training import command, config_for, ns_train
 
-from nerfw_ns._settings import OneOf, Range, settings_of
 from nerfw_ns.engine.runs import open_run, train
 from nerfw_ns.errors import InputError
 from nerfw_ns.presets import nerfw_config, paper_config
+from nerfw_ns.settings import OneOf, Range, settings_of
 
 SMALL = {
     nerfw_config: {"levels": 2, "log2_entries": 6, "proposal_resolution": 4, "transient_log2_entries": 6},

@@ -4,12 +4,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from nerfw_ns.kernels import _splatting as twin
-from nerfw_ns.kernels._fusion import fused, fusing
-from nerfw_ns.kernels.numba_cpu import _splatting as kernel
+from nerfw_ns.export.splats import Splats, in_view, lens_of, project
+from nerfw_ns.kernels import splatting as twin
+from nerfw_ns.kernels.fusion import fused, fusing
+from nerfw_ns.kernels.numba_cpu import splatting as kernel
 from nerfw_ns.kernels.select import select_backend
-from nerfw_ns.outputs._exporting.splats import Splats, in_view, lens_of, project
-from nerfw_ns.outputs._survey import Pinhole
+from nerfw_ns.rendering.sampled_views import Pinhole
 
 EYE = Pinhole(torch.tensor([[0.8, 0, 0.6, 1.8], [0, 1, 0, 0.1], [-0.6, 0, 0.8, 2.4]]), 40.0, 30, 37)
 

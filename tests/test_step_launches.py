@@ -11,8 +11,8 @@ from nerfstudio.cameras.cameras import CameraType
 from torch.utils._python_dispatch import TorchDispatchMode
 from training import TINY, config_for
 
-from nerfw_ns.data.rays import RayCaster
 from nerfw_ns.presets import nerfw_config
+from nerfw_ns.rays import RayCaster
 
 triton = pytest.importorskip("triton", "3")
 aten = torch.ops.aten

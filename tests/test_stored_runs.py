@@ -8,7 +8,7 @@ from stored_runs import STORED, misses, stored_run
 from training import ns_train
 
 from nerfw_ns.engine.runs import open_run
-from nerfw_ns.outputs.looks import LookBook
+from nerfw_ns.rendering.looks import LookBook
 from nerfw_ns.storage import FORMAT_VERSION
 
 RUNS = sorted(path.parent.relative_to(STORED).as_posix() for path in STORED.glob("*/*/config.yml"))

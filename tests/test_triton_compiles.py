@@ -7,11 +7,11 @@ from unittest.mock import patch
 
 import pytest
 import torch
-from kernel_cases import random_course
+from kernel_cases import random_spacing
 from workers import worker
 
-from nerfw_ns.kernels._fusion import fusing
 from nerfw_ns.kernels.check import _of_every_kind
+from nerfw_ns.kernels.fusion import fusing
 from nerfw_ns.kernels.layout import GridLayout
 from nerfw_ns.kernels.reference import DensityNetwork, Proposal, Touched
 
@@ -49,14 +49,14 @@ def compile_all(cache, capability, rays, samples, bins, hidden, features, half, 
     backend, layout = TritonBackend(), GridLayout.build(2, features, 5, 4.1, 9)
     shapes = [(4, 4, 4), (layout.num_parameters,), (2 * features, hidden), (hidden,), (hidden,), (1,)]
     grid, table, *net = (torch.zeros(shape, requires_grad=True) for shape in shapes)
-    course, jitter, proposal = random_course(rays), torch.rand(rays), Proposal(grid, bins, 2.0)
+    spacing, jitter, proposal = random_spacing(rays), torch.rand(rays), Proposal(grid, bins, 2.0)
     with patch.object(triton.JITFunction, "run", build):
         with torch.autocast("cpu", torch.float16, enabled=half):
-            cut = backend.sample(course, proposal, jitter, samples)
+            cut = backend.sample(spacing, proposal, jitter, samples)
             encoded = backend.encode(cut.positions.view(-1, 3).requires_grad_(), table, layout)
             weights, summed = backend.integrate(encoded, cut.lengths, DensityNetwork(*net))
             static, _ = backend.composite(weights, weights if half else None)
-            loss = backend.proposal_loss(course, proposal, jitter, cut.edges, weights)
+            loss = backend.proposal_loss(spacing, proposal, jitter, cut.edges, weights)
             rows = torch.ones(5, 3, requires_grad=True)
             with fusing(backend.compiler):
                 fused, _ = _of_every_kind(summed[:, :1].expand(-1, 3) * 1, jitter.long(), table=rows)

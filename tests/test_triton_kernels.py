@@ -3,14 +3,14 @@
 import kernel_cases
 import pytest
 import torch
-from kernel_cases import REFERENCE, assert_close, assert_twins, random_course
+from kernel_cases import REFERENCE, assert_close, assert_twins, random_spacing
 from triton_guards import guarded
 from workers import interpreted
 
 from nerfw_ns.kernels.check import Sizes, compare
-from nerfw_ns.kernels.course import Course
 from nerfw_ns.kernels.layout import GridLayout
 from nerfw_ns.kernels.reference import DensityNetwork, Proposal
+from nerfw_ns.kernels.spacing import Spacing
 
 pytest.importorskip("triton", "3")
 LAYOUT = GridLayout.build(levels=2, features=4, base_resolution=5, growth=4.1, log2_entries=9)
@@ -97,15 +97,15 @@ def test_any_size_matches_the_reference_in_float32_and_float16(sizes):
     interpreted(with_guards, every_kernel, sizes)
 
 
-def trace(triton, course, jitter, leaves):
+def trace(triton, spacing, jitter, leaves):
     grid, table, *net = leaves
     proposal = Proposal(grid, 12, 2.0)
-    samples = triton.sample(course, proposal, jitter, 5)
+    samples = triton.sample(spacing, proposal, jitter, 5)
     positions = samples.positions.view(-1, 3).requires_grad_()
     encoded = triton.encode(positions, table, LAYOUT)
     weights, features = triton.integrate(encoded, samples.lengths, DensityNetwork(*net))
     static, transient = triton.composite(weights, weights * 2)
-    loss = triton.proposal_loss(course, proposal, jitter, samples.edges, weights)
+    loss = triton.proposal_loss(spacing, proposal, jitter, samples.edges, weights)
     return encoded, weights, features, loss + (static * transient).sum() + features.sum()
 
 
@@ -116,7 +116,7 @@ def random_leaves():
 
 def no_rays():
     leaves = random_leaves()
-    _, weights, features, total = trace(backend(), random_course(0), torch.rand(0), leaves)
+    _, weights, features, total = trace(backend(), random_spacing(0), torch.rand(0), leaves)
     assert (weights.shape, features.shape) == ((0, 5), (0, 16))
     assert not any(gradient.any() for gradient in torch.autograd.grad(total, leaves))
 
@@ -126,17 +126,17 @@ def test_no_rays_give_empty_results_and_zero_gradients():
 
 
 def broken_rays(triton):
-    course, jitter = torch.column_stack(list(random_course(34))), torch.rand(34)
+    spacing, jitter = torch.column_stack(list(random_spacing(34))), torch.rand(34)
     values = torch.tensor([torch.nan, torch.inf, -1e30])
     for column in range(10):
-        course[3 * column : 3 * column + 3, column] = values
+        spacing[3 * column : 3 * column + 3, column] = values
     jitter[30:33] = values
-    course = Course(course[:, :3], course[:, 3:6], *course[:, 6:].T)
+    spacing = Spacing(spacing[:, :3], spacing[:, 3:6], *spacing[:, 6:].T)
     leaves = random_leaves()
-    _, weights, _, total = trace(triton, course, jitter, leaves)
+    _, weights, _, total = trace(triton, spacing, jitter, leaves)
     total.backward()
     assert total.isnan(), "a broken ray must show in the loss"
-    alone = trace(REFERENCE, Course(*(part[33:] for part in course)), jitter[33:], leaves)[1]
+    alone = trace(REFERENCE, Spacing(*(part[33:] for part in spacing)), jitter[33:], leaves)[1]
     assert_close(weights[33:].detach(), alone.detach(), 1e-3)
     triton.encode(values.repeat(3, 1).T.requires_grad_(), leaves[1], LAYOUT).sum().backward()
 
@@ -146,10 +146,10 @@ def test_nan_and_infinite_rays_stay_in_bounds_and_spoil_no_other_ray():
 
 
 def mixed_precision(triton):
-    course, jitter, leaves = random_course(9), torch.rand(9), random_leaves()
-    expected = torch.autograd.grad(trace(REFERENCE, course, jitter, leaves)[-1], leaves)
+    spacing, jitter, leaves = random_spacing(9), torch.rand(9), random_leaves()
+    expected = torch.autograd.grad(trace(REFERENCE, spacing, jitter, leaves)[-1], leaves)
     with torch.autocast("cpu", torch.float16):
-        encoded, weights, features, total = trace(triton, course, jitter, leaves)
+        encoded, weights, features, total = trace(triton, spacing, jitter, leaves)
     assert [value.dtype for value in (encoded, weights, features)] == [torch.float16, torch.float32, torch.float32]
     for gradient, wanted in zip(torch.autograd.grad(total * 128, leaves, retain_graph=True), expected, strict=True):
         assert_close(gradient / 128, wanted, 2e-2)

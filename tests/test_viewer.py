@@ -20,7 +20,7 @@ from run_copies import DAY, DUSK, copy_run, frames_of, gap, rename_photos, warmt
 from nerfw_ns.cli.main import main
 from nerfw_ns.scene import Scene
 from nerfw_ns.storage import load_file
-from nerfw_ns.viewer._floor import floor_of
+from nerfw_ns.viewer.floor import floor_of
 
 expect.set_options(timeout=60_000)
 ODD_NAME = "{window.ran=1} <b>x</b> [a](b) *c* www.example.com.png"

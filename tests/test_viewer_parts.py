@@ -18,9 +18,9 @@ from run_copies import DUSK, camera_path
 from nerfw_ns.engine.runs import open_run
 from nerfw_ns.errors import InputError
 from nerfw_ns.models.exports import on_surfaces
-from nerfw_ns.outputs.looks import LookBook
-from nerfw_ns.outputs.orbit import Orbit
-from nerfw_ns.outputs.views import ViewRenderer, rays_of, shrunk_into
+from nerfw_ns.rendering.looks import LookBook
+from nerfw_ns.rendering.orbit import Orbit
+from nerfw_ns.rendering.views import ViewRenderer, rays_of, shrunk_into
 from nerfw_ns.viewer.controls import Controls
 from nerfw_ns.viewer.frames import Choice, Frames
 

@@ -11,7 +11,7 @@ from nerfstudio.viewer.viewer import Viewer
 from stored_runs import stored_run
 
 from nerfw_ns.engine.runs import open_run
-from nerfw_ns.host._socket import is_welcome, refuse_strangers
+from nerfw_ns.host.socket import is_welcome, refuse_strangers
 
 UPGRADE = {
     "Upgrade": "websocket",

@@ -7,8 +7,8 @@ from pathlib import Path
 from nerfw_ns.capture.layouts import Layout
 from nerfw_ns.capture.names import NameIndex
 from nerfw_ns.capture.splits import NotASplitError, Split, generate_split, read_split
-from nerfw_ns.capture.text import counted, some
 from nerfw_ns.errors import InputError
+from nerfw_ns.messages import counted, some
 
 _PARTS = ("train", "test", "val")
 

@@ -7,18 +7,18 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float, Int64
 
-from nerfw_ns._settings import Range
-from nerfw_ns.capture._agreement import reconcile
-from nerfw_ns.capture._masks import mask_readings, with_masks
 from nerfw_ns.capture.assignment import find_split, thin, with_test_photos
+from nerfw_ns.capture.consistency import reconcile
 from nerfw_ns.capture.framing import Frame, choose_frame
 from nerfw_ns.capture.inspection import Kind, PhotoFile, Problem, inspect_files, inspect_poses, photo_paths
 from nerfw_ns.capture.layouts import Layout, read_layout
+from nerfw_ns.capture.masks import mask_readings, with_masks
 from nerfw_ns.capture.reconstruction import View
 from nerfw_ns.capture.records import MaskChoice, Photo
 from nerfw_ns.capture.splits import Split
-from nerfw_ns.capture.text import counted, some
 from nerfw_ns.errors import InputError
+from nerfw_ns.messages import counted, some
+from nerfw_ns.settings import Range
 
 DEFAULT_MAX_SIDE = 1600
 DOWNSCALE_FACTORS, MAX_SIDES = Range(0.125, 1e4), Range(1)

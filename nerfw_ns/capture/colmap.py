@@ -18,8 +18,8 @@ from nerfw_ns.capture.colmap_tables import ImageRow, PointTable, damaged
 from nerfw_ns.capture.names import children
 from nerfw_ns.capture.ply import read_ply
 from nerfw_ns.capture.reconstruction import Reconstruction, View
-from nerfw_ns.capture.text import counted, some
 from nerfw_ns.errors import InputError
+from nerfw_ns.messages import counted, some
 
 _TABLES = ("cameras", "images", "points3D")
 _READERS: dict[str, ModuleType] = {".bin": colmap_binary, ".txt": colmap_text}

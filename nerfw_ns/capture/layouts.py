@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from nerfw_ns.capture import colmap
-from nerfw_ns.capture._llff import LLFF_FILE, read_llff
-from nerfw_ns.capture._side_points import with_ply_points, with_side_points
+from nerfw_ns.capture.llff import LLFF_FILE, read_llff
 from nerfw_ns.capture.names import PHOTO_SUFFIXES, children, descend, locate, or_reduced, photo_files, respelled
 from nerfw_ns.capture.photos import UnreadablePhotoError, load_photo
 from nerfw_ns.capture.reconstruction import Reconstruction
 from nerfw_ns.capture.records import Photo
+from nerfw_ns.capture.side_points import with_ply_points, with_side_points
 from nerfw_ns.capture.splits import LIST_FILES, Split
 from nerfw_ns.capture.transforms import _with_extras, read_blender, read_transforms
 from nerfw_ns.errors import InputError

@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Bool, UInt8
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from nerfw_ns.capture._developing import develop, needs_developing
-from nerfw_ns.capture._mask_names import white_is_ignored
+from nerfw_ns.capture.developing import develop, needs_developing
 from nerfw_ns.capture.lenses import Lens
 from nerfw_ns.capture.limits import MAX_PHOTO_PIXELS
+from nerfw_ns.capture.mask_names import white_is_ignored
 from nerfw_ns.capture.perturbations import occluded_pixels, perturb
 from nerfw_ns.capture.records import MaskReading, Photo
 from nerfw_ns.errors import InputError

@@ -1,7 +1,6 @@
-"""Reading text files in whatever encoding they were saved, and wording lists for messages."""
+"""Reading text files in whatever encoding they were saved."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 
 from nerfw_ns.errors import InputError
@@ -57,13 +56,3 @@ def decode_narrow(data: bytes) -> str:
         return data.decode("utf-8")
     except UnicodeDecodeError:
         return data.decode("cp1252", errors="replace")
-
-
-def some(items: Sequence[str], limit: int = 10) -> str:
-    """`a, b and 7 more`."""
-    listed = ", ".join(items[:limit])
-    return listed if len(items) <= limit else f"{listed} and {len(items) - limit} more"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -14,17 +14,18 @@ from urllib.parse import unquote
 import numpy as np
 from jaxtyping import Float
 
-from nerfw_ns.capture._foreign_paths import relocated
-from nerfw_ns.capture._side_points import with_side_points
 from nerfw_ns.capture.colmap_tables import check_limit
+from nerfw_ns.capture.foreign_paths import relocated
 from nerfw_ns.capture.lenses import COLMAP_MODELS, DISTORTION_NAMES, Lens, unsupported_model
 from nerfw_ns.capture.limits import MAX_PHOTOS, MAX_TRANSFORMS_BYTES
 from nerfw_ns.capture.names import children, locate, or_reduced, without_suffix
 from nerfw_ns.capture.photos import UnreadablePhotoError, read_header
 from nerfw_ns.capture.reconstruction import Reconstruction, View, rigid_pose
+from nerfw_ns.capture.side_points import with_side_points
 from nerfw_ns.capture.splits import Split
-from nerfw_ns.capture.text import read_text, some
+from nerfw_ns.capture.text import read_text
 from nerfw_ns.errors import InputError
+from nerfw_ns.messages import some
 
 Json = dict[str, Any]
 _BAD_VALUE = (ValueError, TypeError, OverflowError, ZeroDivisionError)

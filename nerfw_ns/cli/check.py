@@ -11,16 +11,16 @@ import tyro
 from rich.console import Console
 from rich.progress import track
 
-from nerfw_ns.capture._pictures import sort_pictures
 from nerfw_ns.capture.collection import Collection, Shot, _automatic_factor, read_collection
 from nerfw_ns.capture.inspection import Kind, Problem, unreadable
 from nerfw_ns.capture.limits import CPU_MAX_SIDE, GPU_MAX_SIDE
 from nerfw_ns.capture.names import photo_files
 from nerfw_ns.capture.photos import UnreadablePhotoError, load_photo
+from nerfw_ns.capture.pictures import sort_pictures
 from nerfw_ns.capture.records import MaskChoice
-from nerfw_ns.capture.text import counted, some
 from nerfw_ns.data.cache import BYTES_PER_PIXEL, cache_folder, decoding_threads
 from nerfw_ns.errors import InputError
+from nerfw_ns.messages import counted, some
 
 _PRIVATE_BYTES = 1_400_000_000
 """What a training process takes, whatever the number of photos."""

@@ -38,8 +38,8 @@ class Compare:
         if self.output_path is not None:
             check_output(self.output_path)
 
-        from nerfw_ns.comparison._results import find_runs, read_result
-        from nerfw_ns.comparison._table import render_table
+        from nerfw_ns.comparison.results import find_runs, read_result
+        from nerfw_ns.comparison.table import render_table
 
         with redirect_stdout(sys.stderr):  # Standard output is for the table alone.
             results = [read_result(run) for run in find_runs(self.runs)]

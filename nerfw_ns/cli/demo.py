@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import nerfw_ns
-from nerfw_ns._settings import Range
 from nerfw_ns.files import check_output, output_file
+from nerfw_ns.settings import Range
 
 
 @dataclass

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import nerfw_ns
 from nerfw_ns.errors import InputError
-from nerfw_ns.outputs._exporting.options import Coordinates, Quality, check_export
+from nerfw_ns.export.options import Coordinates, Quality, check_export
 
 Triple = tuple[float, float, float]
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from nerfw_ns._settings import Range
 from nerfw_ns.errors import InputError
+from nerfw_ns.settings import Range
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Gpu:
         Range(1).check("--downscale-factor", self.downscale_factor)
         if self.data is not None and not self.data.is_dir():
             raise InputError(f"{self.data} is not a folder. Give a scene's folder with --data, or leave the flag out.")
-        from nerfw_ns.cli._gpu_stages import report
+        from nerfw_ns.cli.gpu_stages import report
 
         if status := report(self):
             raise SystemExit(status)

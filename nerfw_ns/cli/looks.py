@@ -30,8 +30,8 @@ class Looks:
         run = nerfw_ns.open_run(self.load_config)
         run.write_looks(self.output_path, self.per_group, self.camera)
 
-        from nerfw_ns.capture.text import counted
-        from nerfw_ns.outputs.naming import printable
+        from nerfw_ns.messages import counted
+        from nerfw_ns.rendering.photo_names import printable
 
         for name, photos in run.look_groups().items():
             print(printable(f"{name}: {counted(len(photos), 'photo')}, such as {photos[0]}"))

@@ -20,7 +20,7 @@ from nerfw_ns.cli.reframe import Reframe
 from nerfw_ns.cli.render import Render
 from nerfw_ns.cli.report import Report
 from nerfw_ns.errors import exit_on_input_error
-from nerfw_ns.host._warnings import silence_deprecations
+from nerfw_ns.host.warnings import silence_deprecations
 
 COMMANDS: dict[str, Any] = {
     "demo": Demo,

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 import nerfw_ns
-from nerfw_ns.capture.text import counted
 from nerfw_ns.files import check_output
+from nerfw_ns.messages import counted
 
 
 @dataclass

@@ -16,7 +16,7 @@ class Reframe:
     """Another folder, for the moved files."""
 
     def main(self) -> None:
-        from nerfw_ns.outputs.reframe import reframe_exports
+        from nerfw_ns.export.reframe import reframe_exports
         from nerfw_ns.scene import Scene
 
         scene = Scene.load(self.load_config if self.load_config.is_dir() else self.load_config.parent)

@@ -13,7 +13,7 @@ from nerfw_ns.errors import InputError
 if TYPE_CHECKING:
     from nerfstudio.cameras.cameras import Cameras
 
-    from nerfw_ns._api import Code
+    from nerfw_ns.api import Code
 
 HOME = "home"
 MAX_SIDE = 8192
@@ -54,8 +54,8 @@ class Render:
     def main(self) -> None:
         self._check_flags()
 
-        from nerfw_ns.outputs.camera_path import read_camera_path
-        from nerfw_ns.outputs.video import check_video_path, encodable_size
+        from nerfw_ns.rendering.camera_path import read_camera_path
+        from nerfw_ns.rendering.video import check_video_path, encodable_size
 
         path = None if self.camera_path is None else read_camera_path(self.camera_path)
         frames = self.frames or (120 if path is None else len(path.poses))
@@ -113,7 +113,7 @@ class Render:
 
     def _held(self, run: nerfw_ns.Run, name: str, new_camera: Cameras | None, width: int, height: int) -> Cameras:
         """The run's own photos come first, if one has the new photo's name."""
-        from nerfw_ns.outputs.views import cropped_to
+        from nerfw_ns.rendering.views import cropped_to
 
         try:
             return run.camera(name, width, height)

@@ -20,19 +20,19 @@ from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader
 from nerfstudio.utils.rich_utils import CONSOLE
 
 from nerfw_ns import host
-from nerfw_ns._settings import Range
 from nerfw_ns.capture.photos import load_photo, read_header
 from nerfw_ns.capture.records import Photo
 from nerfw_ns.capture.splits import Split
-from nerfw_ns.data._rejoin import locate, rejoin
 from nerfw_ns.data.cache import PhotoCache, open_photo_cache
 from nerfw_ns.data.sampler import WildPixelSampler
-from nerfw_ns.data.survey import Parsed, survey
+from nerfw_ns.data.scene_builder import Parsed, survey
+from nerfw_ns.data.stored_scene import locate, rejoin
 from nerfw_ns.dataparsers.outputs import records_of
 from nerfw_ns.dataparsers.wild import NerfwDataParser
 from nerfw_ns.errors import InputError, exit_on_input_error
-from nerfw_ns.host._dataset import PhotoDataset, SpiralStart
+from nerfw_ns.host.dataset import PhotoDataset, SpiralStart
 from nerfw_ns.scene import Scene
+from nerfw_ns.settings import Range
 
 
 @dataclass

@@ -11,12 +11,12 @@ from nerfstudio.cameras.rays import RayBundle
 from torch import Tensor
 
 from nerfw_ns.capture.records import Observations
-from nerfw_ns.data._rotation import Rotation
 from nerfw_ns.data.cache import PhotoCache
-from nerfw_ns.data.rays import RayCaster
+from nerfw_ns.data.resident_photos import Rotation
 from nerfw_ns.errors import InputError
-from nerfw_ns.kernels._fusion import fused, fusing
+from nerfw_ns.kernels.fusion import fused, fusing
 from nerfw_ns.kernels.select import select_backend
+from nerfw_ns.rays import RayCaster
 
 
 class _Photos(NamedTuple):

@@ -12,7 +12,7 @@ from nerfw_ns.capture.collection import DEFAULT_MAX_SIDE, DOWNSCALE_FACTORS, MAX
 from nerfw_ns.capture.records import MaskChoice
 from nerfw_ns.capture.splits import Split
 from nerfw_ns.dataparsers.outputs import outputs_of
-from nerfw_ns.host._warnings import silence_deprecations
+from nerfw_ns.host.warnings import silence_deprecations
 
 silence_deprecations()  # This is the first of our modules that the host's commands import.
 

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nerfw_ns._settings import settings_of
-from nerfw_ns.engine._upgrade import upgrade_weights
+from nerfw_ns.engine.upgrade import upgrade_weights
 from nerfw_ns.errors import InputError
 from nerfw_ns.files import discard
 from nerfw_ns.models.base import WildModel
+from nerfw_ns.settings import settings_of
 from nerfw_ns.storage import FORMAT_VERSION, check_version, save_file
 
 _PREFIX = "_model."

@@ -13,22 +13,22 @@ import tyro
 import yaml
 from nerfstudio.utils.rich_utils import CONSOLE
 
-from nerfw_ns._settings import Range, check_settings, settings_of
 from nerfw_ns.dataparsers.wild import NerfwDataParserConfig
-from nerfw_ns.engine import _resuming
-from nerfw_ns.engine._config_file import parse_config
-from nerfw_ns.engine._extensions import check_parts
-from nerfw_ns.engine._upgrade import upgrade_config
+from nerfw_ns.engine import resuming
 from nerfw_ns.engine.checkpoints import find_checkpoint, read_header
+from nerfw_ns.engine.config_file import parse_config
+from nerfw_ns.engine.extensions import check_parts
 from nerfw_ns.engine.pipeline import NerfwPipelineConfig
 from nerfw_ns.engine.schedule import FusedAdamConfig
 from nerfw_ns.engine.trainer import NerfwTrainer
+from nerfw_ns.engine.upgrade import upgrade_config
 from nerfw_ns.errors import InputError, exit_on_input_error
 from nerfw_ns.files import claim, give_up, staged_file
-from nerfw_ns.host._command_line import HOST_RANGES, check_config_is_whole, flag_given
-from nerfw_ns.host._trainer_config import HostedTrainerConfig
-from nerfw_ns.preparation._on_demand import POSED_FOLDER, needs_preparing, prepared
+from nerfw_ns.host.command_line import HOST_RANGES, check_config_is_whole, flag_given
+from nerfw_ns.host.trainer_config import HostedTrainerConfig
+from nerfw_ns.preparation.on_demand import POSED_FOLDER, needs_preparing, prepared
 from nerfw_ns.scene import SCENE_FILE
+from nerfw_ns.settings import Range, check_settings, settings_of
 from nerfw_ns.storage import FORMAT_VERSION, check_version, load_file
 
 _CPU_STEPS_A_MINUTE = 1000
@@ -136,7 +136,7 @@ class NerfwTrainerConfig(HostedTrainerConfig):
             draft.write_text(yaml.dump(stored), "utf8")
 
     def _settle(self) -> list[str]:
-        data, given = self.pipeline.datamanager, _resuming.given_flags(self)
+        data, given = self.pipeline.datamanager, resuming.given_flags(self)
         self._suit_device(given)
         named = {flag for flag in given if flag_given(flag) or (self._defaults and flag not in self._defaults)}
         if data.data is None and data.dataparser.data != type(data.dataparser)().data:
@@ -146,24 +146,24 @@ class NerfwTrainerConfig(HostedTrainerConfig):
         inherited = True
         template = self.take_template()
         if template is not None:
-            changes = _resuming.inherit(self, read_config(template), given, resuming=False)
+            changes = resuming.inherit(self, read_config(template), given, resuming=False)
         elif (run := self.resumed_run()) is not None and (run / "config.yml").exists():
             earlier = read_config(run / "config.yml")
             if type(earlier.pipeline.model) is not type(self.pipeline.model):
                 raise InputError(f"{run} is not a run of {self.method_name}. Resume it with {earlier.method_name}.")
-            changes = _resuming.inherit(self, earlier, given, resuming=True)
+            changes = resuming.inherit(self, earlier, given, resuming=True)
         elif (lone := self.checkpoint_to_resume()) is not None:
             inherited = False
             changes = [f"{lone} has no config.yml with it, so all settings but its sizes are this command's"]
         if (checkpoint := self.checkpoint_to_resume()) is not None:
-            changes += _resuming.fit_to_checkpoint(self, checkpoint, given, inherited, named)
+            changes += resuming.fit_to_checkpoint(self, checkpoint, given, inherited, named)
         self.check()
         self.pipeline.keeps_to_cpu = self.machine.device_type == "cpu" and torch.cuda.is_available()
         if self.sized_for_steps is not None and checkpoint is None:
             self._grow_with_budget(given, self.sized_for_steps)
         self._resolve_paths()
         if (run := self.resumed_run()) is not None:
-            _resuming.check_split_flags(self, run, changes)
+            resuming.check_split_flags(self, run, changes)
         return changes
 
     def _suit_device(self, given: set[str]) -> None:

@@ -23,7 +23,7 @@ from nerfw_ns.data.datamanager import NerfwDataManager, NerfwDataManagerConfig
 from nerfw_ns.engine import checkpoints
 from nerfw_ns.engine.process import tune_process
 from nerfw_ns.errors import InputError, exit_on_input_error
-from nerfw_ns.evaluation._aligning import align_pose
+from nerfw_ns.evaluation.aligning import align_pose
 from nerfw_ns.evaluation.fitting import fit_look, left_half
 from nerfw_ns.evaluation.pictures import panels
 from nerfw_ns.evaluation.scoring import (
@@ -38,10 +38,10 @@ from nerfw_ns.evaluation.scoring import (
 )
 from nerfw_ns.files import check_output, output_file
 from nerfw_ns.models.base import Outputs, WildModel, WildModelConfig
-from nerfw_ns.outputs._source import TrainingRecord
-from nerfw_ns.outputs.camera_path import _read_look
-from nerfw_ns.outputs.looks import LookBook
-from nerfw_ns.outputs.views import rays_of, shrunk_into
+from nerfw_ns.rendering.camera_path import _read_look
+from nerfw_ns.rendering.looks import LookBook
+from nerfw_ns.rendering.opened_run import TrainingRecord
+from nerfw_ns.rendering.views import rays_of, shrunk_into
 from nerfw_ns.storage import load_file
 
 _LOGGED_SIDE = 512

@@ -7,7 +7,7 @@ from functools import cache
 
 import torch
 
-from nerfw_ns.host._writers import silence_indexing_warnings
+from nerfw_ns.host.writers import silence_indexing_warnings
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _BLOCK, _BLOCKS = 30 << 20, 14

@@ -8,9 +8,9 @@ import torch
 from nerfstudio.configs.base_config import PrintableConfig
 from nerfstudio.engine.optimizers import AdamOptimizerConfig
 
-from nerfw_ns._settings import Range
-from nerfw_ns.engine._soap import Soap
-from nerfw_ns.engine._updating import TouchedAdam
+from nerfw_ns.engine.optimizer_step import TouchedAdam
+from nerfw_ns.engine.soap import Soap
+from nerfw_ns.settings import Range
 
 
 @dataclass

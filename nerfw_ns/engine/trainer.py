@@ -23,17 +23,17 @@ from nerfstudio.utils.writer import EventName
 from torch import Tensor
 
 from nerfw_ns.capture.splits import write_split
-from nerfw_ns.engine import _console, _recognising, checkpoints
-from nerfw_ns.engine._cards import check_card, unused_card
-from nerfw_ns.engine._replaying import Losses, Replays
-from nerfw_ns.engine._updating import TouchedAdam, update
+from nerfw_ns.engine import checkpoints, console, recognising
 from nerfw_ns.engine.budget import Budget
+from nerfw_ns.engine.cuda_graphs import Losses, Replays
+from nerfw_ns.engine.gpu_check import check_card, unused_card
+from nerfw_ns.engine.optimizer_step import TouchedAdam, update
 from nerfw_ns.engine.pipeline import NerfwPipeline
 from nerfw_ns.engine.schedule import FusedAdamConfig, Schedule
 from nerfw_ns.errors import InputError, exit_on_input_error
 from nerfw_ns.files import give_up, staged_file
-from nerfw_ns.host._help import idle_flags_set
-from nerfw_ns.host._writers import drop_timing_table, forget_writers, log_settings, write_out_events
+from nerfw_ns.host.help import idle_flags_set
+from nerfw_ns.host.writers import drop_timing_table, forget_writers, log_settings, write_out_events
 from nerfw_ns.storage import load_file
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class NerfwTrainer(Trainer):
         self._own_checkpoints: list[Path] = []
         self._saved_step: int | None = None
         self._save_due: int | None = None
-        self._progress: _console.Progress | None = None
+        self._progress: console.Progress | None = None
         self._warned: set[str] = set()
         self._replays: Replays | None = None
         self._lesson_due = True
@@ -97,7 +97,7 @@ class NerfwTrainer(Trainer):
             log_settings(self.config)
             self.pipeline.datamanager.train_pixel_sampler  # noqa: B018  Making it finds the last faults in the photos.
             if self.local_rank == 0 and self.budget.progress(self._start_step) < 1:
-                _recognising.fetch_if_needed(self.pipeline, None if self.config.max_minutes else self.budget.max_steps)
+                recognising.fetch_if_needed(self.pipeline, None if self.config.max_minutes else self.budget.max_steps)
         except BaseException:
             if comms.is_main_process():
                 give_up(vars(self.config).pop("_claimed", ()))
@@ -107,9 +107,9 @@ class NerfwTrainer(Trainer):
             for flag in idle_flags_set(self.config, self.config._defaults):
                 self._warn(flag, f"{flag} has no effect on {self.config.method_name}.")
             with self._aside("The first message"):
-                _console.describe(self.config, self.pipeline)
+                console.describe(self.config, self.pipeline)
             if drop_timing_table(self.config.logging.local_writer):
-                self._progress = _console.Progress(self.budget)
+                self._progress = console.Progress(self.budget)
 
     def _store_run(self) -> None:
         """All that a run holds beside its checkpoints."""
@@ -186,11 +186,11 @@ class NerfwTrainer(Trainer):
 
     def _after_train(self) -> None:
         self.training_state = "completed"
-        _console.conclude(self.config, self.step + 1, self.budget)
+        console.conclude(self.config, self.step + 1, self.budget)
         if self.config.started_by_command:
             with self._aside("Scoring"), self.train_lock:
-                _console.score_briefly(self.pipeline)
-            _console.suggest_commands(self.config, self.budget)
+                console.score_briefly(self.pipeline)
+            console.suggest_commands(self.config, self.budget)
         for callback in self.callbacks:
             callback.run_callback_at_location(self.step, TrainingCallbackLocation.AFTER_TRAIN)
         if not self.config.viewer.quit_on_train_completion:
@@ -211,11 +211,11 @@ class NerfwTrainer(Trainer):
             values = dict(zip(losses | metrics, torch.stack([*(losses | metrics).values()]).tolist(), strict=True))
             self.history.append({"step": step, "seconds": self.budget.seconds, **values})
             self._time_steps(step, started)
-        if self._lesson_due and self.budget.progress(step) >= _recognising.WHEN:
+        if self._lesson_due and self.budget.progress(step) >= recognising.WHEN:
             self._lesson_due = False
             with self._aside("Recognising occluders"), self.train_lock:
                 steps = self.budget.expected_steps(step)
-                _recognising.teach_recogniser(self.pipeline, steps, lambda: self.budget.signals_received > 0)
+                recognising.teach_recogniser(self.pipeline, steps, lambda: self.budget.signals_received > 0)
         if comms.is_main_process():
             duration = self._step_seconds or time.perf_counter() - started
             due = step_check(step, self.config.steps_per_save) or self.budget.passed(self.config.minutes_per_save)

@@ -5,8 +5,8 @@ from jaxtyping import Float, UInt8
 from nerfstudio.cameras.cameras import Cameras
 from torch import Tensor
 
+from nerfw_ns.fields.losses import clipped_miss
 from nerfw_ns.models.base import WildModel, pixel_grid
-from nerfw_ns.models.losses import clipped_miss
 
 RESAMPLING_MARGIN = 4
 """Downscaling blends neighbouring columns, so the last of the left half know something of the right."""

@@ -13,10 +13,10 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import pad
 
-from nerfw_ns.capture._hub import HubWeights, Unavailable, download, offline
 from nerfw_ns.errors import InputError
 from nerfw_ns.evaluation.metrics import quantised_pair
 from nerfw_ns.files import staged_file
+from nerfw_ns.pretrained.hub import HubWeights, Unavailable, download, offline
 
 BACKBONE_URLS = {
     "alex": "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",

@@ -7,11 +7,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from nerfw_ns._settings import Weight
-from nerfw_ns.fields._linear import times
+from nerfw_ns.fields.linear import times
 from nerfw_ns.fields.parts import Background, Batch, Step, Terms
-from nerfw_ns.kernels._fusion import fused
+from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.scene import Scene
+from nerfw_ns.settings import Weight
 
 SKY_TOLERANCE = 0.09
 """A pixel this close to the sky's colour needs no surface to explain it."""

@@ -9,10 +9,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from nerfw_ns.fields._photo_grid import read_cells, under_open_sky
 from nerfw_ns.fields.parts import Batch, Hits, Rays, Step, Terms
+from nerfw_ns.fields.photo_grid import read_cells, under_open_sky
 from nerfw_ns.fields.static import GridField, SurfaceShader, _ray_terms, _sparse_rays, _with_proposal
-from nerfw_ns.kernels._fusion import fused
+from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.kernels.reference import TorchBackend
 from nerfw_ns.scene import Scene
 

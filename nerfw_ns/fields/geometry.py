@@ -6,8 +6,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from nerfw_ns.fields.hash_grid import HashGrid
-from nerfw_ns.kernels.course import Samples, to_grid
 from nerfw_ns.kernels.reference import DensityNetwork, TorchBackend
+from nerfw_ns.kernels.spacing import Samples, to_grid
 
 NORMAL_RESOLUTION = 300
 """Finer levels hold texture, and their slopes only roughen normals."""

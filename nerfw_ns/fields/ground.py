@@ -8,12 +8,12 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from nerfw_ns._settings import Weight
 from nerfw_ns.fields.occluders import _covered, _crowded
 from nerfw_ns.fields.parts import Batch, Ground, Rays, Step, Terms
-from nerfw_ns.kernels._fusion import fused
-from nerfw_ns.kernels.course import dot, to_grid
+from nerfw_ns.kernels.fusion import fused
+from nerfw_ns.kernels.spacing import dot, to_grid
 from nerfw_ns.scene import Scene
+from nerfw_ns.settings import Weight
 
 NO_HIT = 1e6
 CELLS = 96

@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nerfw_ns.fields._photo_grid import read_grids
 from nerfw_ns.fields.losses import clipped_miss
 from nerfw_ns.fields.parts import Batch, Occluders, Sight, Step, Terms, TransientLayer
+from nerfw_ns.fields.photo_grid import read_grids
 from nerfw_ns.fields.transient import ATLAS_GAIN, CLOUD_NOISE, COARSE_RESOLUTION, NOISE_RANGE, _judge
-from nerfw_ns.kernels._fusion import fused
+from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.kernels.reference import TorchBackend
 from nerfw_ns.scene import Scene
 

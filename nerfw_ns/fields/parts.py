@@ -13,8 +13,8 @@ from typing import Any, ClassVar, NamedTuple
 from jaxtyping import Bool, Float, Int64
 from torch import Tensor, nn
 
-from nerfw_ns.kernels.course import Course, Samples
 from nerfw_ns.kernels.reference import TorchBackend
+from nerfw_ns.kernels.spacing import Samples, Spacing
 from nerfw_ns.scene import Scene
 
 Terms = dict[str, Float[Tensor, ""]]
@@ -39,7 +39,7 @@ class Hits(NamedTuple):
 
     features: Float[Tensor, "ray feature"]
     opacity: Float[Tensor, "ray 1"]
-    course: Course
+    course: Spacing
     samples: Samples
     weights: Float[Tensor, "ray sample"]
     """Of each sample in the colour. In training, that of a sample on the ground is left out."""

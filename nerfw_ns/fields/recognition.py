@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from nerfw_ns.capture._dino import WIDTH
-from nerfw_ns.fields._photo_grid import read_grids
 from nerfw_ns.fields.occluders import PhotoLayers
 from nerfw_ns.fields.parts import Batch, Sight, Step, Terms, TransientLayer
-from nerfw_ns.kernels._fusion import fused
+from nerfw_ns.fields.photo_grid import read_grids
+from nerfw_ns.kernels.fusion import fused
+from nerfw_ns.pretrained.dino import WIDTH
 from nerfw_ns.scene import Scene
 
 _CELLS = 40
@@ -61,7 +61,7 @@ class _Recogniser(nn.Sequential):
 
 
 class RecognisedLayers(PhotoLayers):
-    """`PhotoLayers`, which it equals until `engine/_recognising.py` has taught its recogniser."""
+    """`PhotoLayers`, which it equals until `engine/recognising.py` has taught its recogniser."""
 
     taught: Tensor
     suspicion: Float[Tensor, "1 photo row column"]

@@ -6,13 +6,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from nerfw_ns._moved import moved_names
-from nerfw_ns.fields._linear import times
+from nerfw_ns.fields.linear import times
 from nerfw_ns.fields.parts import Response
-from nerfw_ns.kernels._fusion import fused
+from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.scene import Scene
-
-__getattr__ = moved_names(__name__)
 
 
 class CameraResponse(Response):

@@ -7,13 +7,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from nerfw_ns._settings import SIZE, Range
-from nerfw_ns.fields._linear import times
-from nerfw_ns.fields._photo_grid import read_cells, read_grids, under_open_sky
 from nerfw_ns.fields.background import SkyShader, _BackgroundWeights, _needless_density
+from nerfw_ns.fields.linear import times
 from nerfw_ns.fields.parts import Background, Batch, Likeness, Step, Terms
-from nerfw_ns.kernels._fusion import fused
+from nerfw_ns.fields.photo_grid import read_cells, read_grids, under_open_sky
+from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.scene import Scene
+from nerfw_ns.settings import SIZE, Range
 
 _DEEPEST = 0.3
 """A cloud differs from the smooth sky by less than this. With no limit, clouds would also learn trees and poles."""

@@ -11,16 +11,16 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from nerfw_ns._settings import SIZE, OneOf, Range, Weight
 from nerfw_ns.fields.geometry import GeometryField
 from nerfw_ns.fields.hash_grid import HashGrid
 from nerfw_ns.fields.losses import depth_loss, distortion_loss
 from nerfw_ns.fields.parts import Batch, Hits, Rays, StaticField, Step, Terms
-from nerfw_ns.kernels._fusion import fused
-from nerfw_ns.kernels._precision import autocast_dtype
-from nerfw_ns.kernels.course import Course, to_grid
+from nerfw_ns.kernels.fusion import fused
+from nerfw_ns.kernels.precision import autocast_dtype
 from nerfw_ns.kernels.reference import Proposal, TorchBackend
+from nerfw_ns.kernels.spacing import Spacing, to_grid
 from nerfw_ns.scene import Scene
+from nerfw_ns.settings import SIZE, OneOf, Range, Weight
 
 GROUND_THICKNESS = 1e9
 """A ray that comes down on the ground spends its last sample there, on an interval too long to pass."""
@@ -123,9 +123,9 @@ class GridField(StaticField):
 
     def trace(self, rays: Rays, backend: TorchBackend, step: int | None) -> Hits:
         jitter = torch.full_like(rays.near, 0.5) if step is None else torch.rand_like(rays.near)
-        course = Course.plan(*(part.detach() for part in rays[:4]))
+        spacing = Spacing.plan(*(part.detach() for part in rays[:4]))
         proposal = Proposal(self.proposal, self.config.proposal_bins, self.extent)
-        samples = backend.sample(course, proposal, jitter, self.config.num_samples)
+        samples = backend.sample(spacing, proposal, jitter, self.config.num_samples)
         if rays.directions.requires_grad:  # The samples stay at their distances, and move with their ray.
             points = rays.origins[:, None] + rays.directions[:, None] * samples.distances[..., None].clone()
             samples = samples._replace(positions=to_grid(points, self.extent).clone())
@@ -143,8 +143,8 @@ class GridField(StaticField):
         else:
             opacity, scale, weights = _off_the_ground(weights, samples.lengths)
             if self._trains_proposal(step):
-                proposal_loss = backend.proposal_loss(course, proposal, jitter, samples.edges, weights)
-        return Hits(features * scale, opacity, course, samples, weights, proposal_loss)
+                proposal_loss = backend.proposal_loss(spacing, proposal, jitter, samples.edges, weights)
+        return Hits(features * scale, opacity, spacing, samples, weights, proposal_loss)
 
     def _trains_proposal(self, step: int) -> bool:
         return step % self.config.proposal_interval == 0 or step < 100

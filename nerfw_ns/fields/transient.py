@@ -13,13 +13,13 @@ import torch.nn.functional as F
 from jaxtyping import Float, Int64
 from torch import Tensor, nn
 
-from nerfw_ns._settings import SIZE, Range, Weight
 from nerfw_ns.fields.hash_grid import HashGrid
 from nerfw_ns.fields.losses import clipped_miss, matte_loss, uncertainty_terms
 from nerfw_ns.fields.parts import Batch, Occluders, Sight, Step, Terms, TransientLayer
-from nerfw_ns.kernels._fusion import fused
+from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.kernels.reference import TorchBackend
 from nerfw_ns.scene import Scene
+from nerfw_ns.settings import SIZE, Range, Weight
 
 COARSE_RESOLUTION = 14
 NOISE_RANGE = (0.012, 0.035)

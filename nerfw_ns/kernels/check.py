@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nerfw_ns.kernels._fusion import fused, fusing
-from nerfw_ns.kernels.course import Course
+from nerfw_ns.kernels.fusion import fused, fusing
 from nerfw_ns.kernels.layout import GridLayout
 from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend, Touched
+from nerfw_ns.kernels.spacing import Spacing
 
 TOLERANCE = 2e-3
 HALF_TOLERANCE = 2e-2
@@ -113,19 +113,19 @@ def _cases(sizes: Sizes) -> Iterator[_Case]:
 
     origins = normal(rays, 3) * 1.5
     directions = F.normalize(normal(rays, 3) * 0.7 - origins, dim=-1)
-    course = Course.plan(origins, directions, uniform(rays) * 0.3, torch.full((rays,), 16.0))
+    spacing = Spacing.plan(origins, directions, uniform(rays) * 0.3, torch.full((rays,), 16.0))
     grid, jitter = normal(16, 16, 16), uniform(rays)
 
-    def sample(backend: TorchBackend, grid: Tensor, jitter: Tensor, *course: Tensor) -> Sequence[Tensor]:
-        return backend.sample(Course(*course), Proposal(grid, sizes.bins, 2.0), jitter, samples)
+    def sample(backend: TorchBackend, grid: Tensor, jitter: Tensor, *spacing: Tensor) -> Sequence[Tensor]:
+        return backend.sample(Spacing(*spacing), Proposal(grid, sizes.bins, 2.0), jitter, samples)
 
-    yield _Case("sampling", sample, [], [grid - 1, jitter, *course])
+    yield _Case("sampling", sample, [], [grid - 1, jitter, *spacing])
 
     def loss(backend: TorchBackend, grid: Tensor, jitter: Tensor, edges: Tensor, *rest: Tensor) -> Sequence[Tensor]:
-        return [backend.proposal_loss(Course(*rest[1:]), Proposal(grid, sizes.bins, 2.0), jitter, edges, rest[0])]
+        return [backend.proposal_loss(Spacing(*rest[1:]), Proposal(grid, sizes.bins, 2.0), jitter, edges, rest[0])]
 
     edges, weights = uniform(rays, samples + 1).sort().values, normal(rays, samples + 1).softmax(-1)[:, :-1]
-    yield _Case("proposal loss", loss, [grid], [jitter, edges, weights, *course])
+    yield _Case("proposal loss", loss, [grid], [jitter, edges, weights, *spacing])
 
     def integrate(backend: TorchBackend, encoded: Tensor, *rest: Tensor) -> Sequence[Tensor]:
         return backend.integrate(encoded, rest[-1], DensityNetwork(*rest[:-1]))

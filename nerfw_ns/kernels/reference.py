@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from nerfw_ns.kernels._fusion import Kernel, Runner
-from nerfw_ns.kernels.course import Course, Samples, place
+from nerfw_ns.kernels.fusion import Kernel, Runner
 from nerfw_ns.kernels.layout import HASH_PRIMES, GridLayout
+from nerfw_ns.kernels.spacing import Samples, Spacing, place
 
 MAX_LOG_DENSITY = 11.0
 PROPOSAL_FLOOR = 0.02
@@ -26,7 +26,7 @@ class Proposal(NamedTuple):
     log_density: Float[Tensor, "z y x"]
     """A cube of values, the outermost on the faces of [0, 1]³."""
     bins: int
-    """Equal steps along each ray's course at which it is read."""
+    """Equal steps along each ray's spacing at which it is read."""
     extent: float
     """As in `to_grid`."""
 
@@ -95,23 +95,23 @@ class TorchBackend:
         return static_weights, None if transient is None else transmittance * -torch.expm1(-transient)
 
     @torch.no_grad()
-    def sample(self, course: Course, proposal: Proposal, jitter: Float[Tensor, " ray"], count: int) -> Samples:
+    def sample(self, spacing: Spacing, proposal: Proposal, jitter: Float[Tensor, " ray"], count: int) -> Samples:
         """Read the proposal along each ray and cut `count` intervals that hold equal shares of √weight.
 
         The root gives samples to unlikely surfaces too. A ray that misses its surface shows sky, which costs far more.
         """
-        weights, _ = self.composite(self.proposal_depths(course, proposal, jitter))
+        weights, _ = self.composite(self.proposal_depths(spacing, proposal, jitter))
         weights = weights.sqrt() + PROPOSAL_FLOOR / proposal.bins
         cumulative = F.pad(weights.cumsum(-1), (1, 0))
         quantiles = (torch.arange(count + 1, device=jitter.device) + jitter[:, None]) / (count + 1) * cumulative[:, -1:]
         index = (torch.searchsorted(cumulative, quantiles, right=True) - 1).clamp(0, proposal.bins - 1)
         within = ((quantiles - cumulative.gather(1, index)) / weights.gather(1, index)).clamp(0, 1)
-        return place(course, (index + within) / proposal.bins, 0.5, proposal.extent)
+        return place(spacing, (index + within) / proposal.bins, 0.5, proposal.extent)
 
-    def proposal_depths(self, course: Course, proposal: Proposal, jitter: Float[Tensor, " ray"]) -> Tensor:
+    def proposal_depths(self, spacing: Spacing, proposal: Proposal, jitter: Float[Tensor, " ray"]) -> Tensor:
         """Optical depth [ray, bin] of each proposal bin, read the fraction `jitter` of the way through it."""
         edges = torch.linspace(0, 1, proposal.bins + 1, device=jitter.device).expand(len(jitter), -1)
-        bins = place(course, edges, jitter[:, None], proposal.extent)
+        bins = place(spacing, edges, jitter[:, None], proposal.extent)
         log_density = F.grid_sample(
             proposal.log_density[None, None],
             bins.positions[None, None] * 2 - 1,
@@ -122,14 +122,14 @@ class TorchBackend:
 
     def proposal_loss(
         self,
-        course: Course,
+        spacing: Spacing,
         proposal: Proposal,
         jitter: Float[Tensor, " ray"],
         edges: Float[Tensor, "ray sample+1"],
         weights: Float[Tensor, "ray sample"],
     ) -> Float[Tensor, ""]:
         """Cross-entropy, under the proposal, of the bin in which the field ends each ray. Trains the proposal only."""
-        depths = self.proposal_depths(course, proposal, jitter)
+        depths = self.proposal_depths(spacing, proposal, jitter)
         index = ((edges[:, 1:] + edges[:, :-1]) * (proposal.bins / 2)).long().clamp(0, proposal.bins - 1)
         ending = torch.zeros_like(depths).scatter_add_(1, index, weights.detach())
         passing = (1 - ending.cumsum(-1)).clamp(min=0)

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from nerfw_ns.kernels.check import WrongKernel, relative_error
-from nerfw_ns.kernels.course import Course, Samples
 from nerfw_ns.kernels.layout import GridLayout
 from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend
+from nerfw_ns.kernels.spacing import Samples, Spacing
 
 LAYOUT_TOLERANCE = 0.05
 """The last digit of a fine level's scale moves a random table's values by a hundredth; a wrong index, wholly."""
@@ -46,13 +46,13 @@ class TcnnBackend(TorchBackend):
     def composite(self, static: Tensor, transient: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         return self._rest.composite(static, transient)
 
-    def sample(self, course: Course, proposal: Proposal, jitter: Tensor, count: int) -> Samples:  # type: ignore[override]
-        return self._rest.sample(course, proposal, jitter, count)
+    def sample(self, spacing: Spacing, proposal: Proposal, jitter: Tensor, count: int) -> Samples:  # type: ignore[override]
+        return self._rest.sample(spacing, proposal, jitter, count)
 
     def proposal_loss(
-        self, course: Course, proposal: Proposal, jitter: Tensor, edges: Tensor, weights: Tensor
+        self, spacing: Spacing, proposal: Proposal, jitter: Tensor, edges: Tensor, weights: Tensor
     ) -> Tensor:
-        return self._rest.proposal_loss(course, proposal, jitter, edges, weights)
+        return self._rest.proposal_loss(spacing, proposal, jitter, edges, weights)
 
     def integrate(self, encoded: Tensor, lengths: Tensor, net: DensityNetwork) -> tuple[Tensor, Tensor]:
         return self._rest.integrate(encoded, lengths, net)

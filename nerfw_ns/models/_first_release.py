@@ -12,7 +12,7 @@ from nerfw_ns.fields.background import _needless_density
 from nerfw_ns.fields.parts import Batch, Hits, Occlusion, Rays, Step, Terms
 from nerfw_ns.fields.static import _field_terms
 from nerfw_ns.fields.transient import _judge
-from nerfw_ns.kernels.course import Samples
+from nerfw_ns.kernels.spacing import Samples
 
 _WEIGHTS = ("uncertainty", "clutter", "depth", "distortion", "clearing", "open_ground", "haze", "look")
 WeightsInOrder: Any = make_dataclass("WeightsInOrder", [(name, float, 0.0) for name in _WEIGHTS])

@@ -18,19 +18,19 @@ from nerfstudio.models.base_model import ModelConfig
 from torch import Tensor
 
 from nerfw_ns import host
-from nerfw_ns._settings import SIZE, Range, Weight, sizes_of
 from nerfw_ns.errors import InputError
 from nerfw_ns.fields.looks import Looks
 from nerfw_ns.fields.parts import Poses
-from nerfw_ns.host._model import HostedModel
-from nerfw_ns.kernels._fusion import fused, fusing
+from nerfw_ns.host.model import HostedModel
 from nerfw_ns.kernels.check import Sizes
-from nerfw_ns.kernels.course import dot
+from nerfw_ns.kernels.fusion import fused, fusing
 from nerfw_ns.kernels.reference import TorchBackend
 from nerfw_ns.kernels.select import BackendName, select_backend
+from nerfw_ns.kernels.spacing import dot
 from nerfw_ns.models.bounds import RayBounds
 from nerfw_ns.models.exports import on_surfaces
 from nerfw_ns.scene import Scene
+from nerfw_ns.settings import SIZE, Range, Weight, sizes_of
 
 Marched = dict[str, Tensor]
 """Tensors with one row per ray. Always `origins`, `directions`, `depth` and `accumulation`."""

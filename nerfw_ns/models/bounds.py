@@ -5,8 +5,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from nerfw_ns.fields.ground import NO_HIT, distance_to_plane
-from nerfw_ns.kernels._fusion import fused
-from nerfw_ns.kernels.course import dot
+from nerfw_ns.kernels.fusion import fused
+from nerfw_ns.kernels.spacing import dot
 from nerfw_ns.scene import Scene
 
 

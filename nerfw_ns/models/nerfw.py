@@ -13,24 +13,22 @@ from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.configs.base_config import PrintableConfig
 from torch import Tensor, nn
 
-from nerfw_ns._moved import moved_names
-from nerfw_ns._settings import SIZE, Range, sizes_of
 from nerfw_ns.errors import InputError
 from nerfw_ns.fields import parts
 from nerfw_ns.fields.parts import Batch, Hits, Likeness, Occlusion, Part, Rays, Sight, Step
 from nerfw_ns.fields.sky import _SkySettings
 from nerfw_ns.fields.static import _FieldSettings
 from nerfw_ns.fields.transient import _TransientSettings
-from nerfw_ns.kernels._fusion import fused
-from nerfw_ns.kernels._precision import full_precision
 from nerfw_ns.kernels.check import Sizes
-from nerfw_ns.kernels.course import Course, Samples
+from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.kernels.layout import GridLayout
+from nerfw_ns.kernels.precision import full_precision
+from nerfw_ns.kernels.spacing import Samples, Spacing
 from nerfw_ns.models import _first_release
 from nerfw_ns.models.base import Marched, Outputs, WildModel, WildModelConfig, median_depth, photos_of
 from nerfw_ns.models.objective import Objective
+from nerfw_ns.settings import SIZE, Range, sizes_of
 
-__getattr__ = moved_names(__name__)
 _KINDS = {
     "field": parts.StaticField,
     "response": parts.Response,
@@ -45,7 +43,7 @@ class Trace(NamedTuple):
     """The first release's form of `Hits`."""
 
     marched: Marched
-    course: Course
+    spacing: Spacing
     samples: Samples
     weights: Float[Tensor, "ray sample"]
     grounded: Bool[Tensor, " ray"]

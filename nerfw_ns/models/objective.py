@@ -6,18 +6,16 @@ from typing import Any
 from nerfstudio.configs.base_config import PrintableConfig
 from torch import Tensor
 
-from nerfw_ns._moved import moved_names
-from nerfw_ns._settings import Weight
 from nerfw_ns.fields.background import _BackgroundWeights
 from nerfw_ns.fields.ground import _GroundWeights
 from nerfw_ns.fields.losses import clipped_miss
 from nerfw_ns.fields.parts import Batch, Occluders, Part, Step, Terms
 from nerfw_ns.fields.static import _FieldWeights
 from nerfw_ns.fields.transient import _TransientWeights
-from nerfw_ns.kernels._fusion import fused
+from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.models._first_release import WeightsInOrder, terms_of_named
+from nerfw_ns.settings import Weight
 
-__getattr__ = moved_names(__name__)
 HUBER_DELTA = 0.2
 
 

@@ -13,12 +13,12 @@ from nerfstudio.cameras.rays import RayBundle, RaySamples
 from nerfstudio.model_components.ray_samplers import PDFSampler, UniformSampler
 from torch import Tensor, nn
 
-from nerfw_ns._settings import SIZE, Range, sizes_of
 from nerfw_ns.fields.losses import uncertainty_terms
 from nerfw_ns.fields.paper import StaticMLP, TransientMLP
 from nerfw_ns.kernels.check import Sizes
 from nerfw_ns.models.base import Marched, Outputs, WildModel, WildModelConfig, median_depth, photos_of
 from nerfw_ns.models.compositing import composite_jointly
+from nerfw_ns.settings import SIZE, Range, sizes_of
 
 BACKDROP_LENGTH = 100.0
 """The last interval of an unbounded ray is this long, so that it can stand for all that lies beyond."""

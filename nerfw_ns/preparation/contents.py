@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from nerfw_ns.capture._llff import LLFF_FILE
-from nerfw_ns.capture._pictures import sort_pictures
 from nerfw_ns.capture.limits import MAX_PHOTOS
+from nerfw_ns.capture.llff import LLFF_FILE
 from nerfw_ns.capture.names import children
+from nerfw_ns.capture.pictures import sort_pictures
 from nerfw_ns.errors import InputError
-from nerfw_ns.preparation._suffixes import MEDIA_SUFFIXES, PICTURE_SUFFIXES, UNDECODABLE_SUFFIXES, suffix_of
 from nerfw_ns.preparation.intake import Original
 from nerfw_ns.preparation.progress import say
 from nerfw_ns.preparation.sources import list_files
+from nerfw_ns.preparation.suffixes import MEDIA_SUFFIXES, PICTURE_SUFFIXES, UNDECODABLE_SUFFIXES, suffix_of
 
 _POSE_FILES = frozenset(
     {"cameras.bin", "images.bin", "points3d.txt", "points3d.ply", "transforms.json", "transforms_train.json", LLFF_FILE}

@@ -15,7 +15,7 @@ import pycolmap
 from PIL import Image
 from threadpoolctl import threadpool_limits
 
-from nerfw_ns.preparation import _sift
+from nerfw_ns.preparation import sift
 from nerfw_ns.preparation.pairs import select_pairs
 from nerfw_ns.preparation.progress import progress_bar
 
@@ -69,8 +69,8 @@ def _extract(database: Path, folder: Path, names: Sequence[str], feature_size: i
     count = _LEFTOVER_FEATURES if thorough else _FEATURES
     threads = min(thread_count(), 16)  # Each holds a whole photo and its scale space.
 
-    def examine(name: str) -> tuple[pycolmap.Camera, _sift.Spots, _sift.Descriptors]:
-        return _first_camera(folder / name), *_sift.find_features(folder / name, feature_size, count, thorough)
+    def examine(name: str) -> tuple[pycolmap.Camera, sift.Spots, sift.Descriptors]:
+        return _first_camera(folder / name), *sift.find_features(folder / name, feature_size, count, thorough)
 
     with (
         pycolmap.Database.open(database) as store,
@@ -112,15 +112,15 @@ def _match_pairs(store: pycolmap.Database, database: Path, pairs: Sequence[tuple
     rng = np.random.default_rng(0)
     photos = rng.permutation(np.unique(pairs))[:50].tolist()
     samples = np.vstack([store.read_descriptors(photo).data[::8] for photo in photos])
-    vocabulary = _sift.learn_vocabulary(rng.permutation(samples)[:_VOCABULARY_SAMPLES], _WORDS)
+    vocabulary = sift.learn_vocabulary(rng.permutation(samples)[:_VOCABULARY_SAMPLES], _WORDS)
 
     @lru_cache(_PAIRS_PER_BATCH)
-    def features(photo: int) -> tuple[_sift.Index, _sift.Spots]:
-        index = _sift.index_features(store.read_descriptors(photo).data, vocabulary, copies)
+    def features(photo: int) -> tuple[sift.Index, sift.Spots]:
+        index = sift.index_features(store.read_descriptors(photo).data, vocabulary, copies)
         return index, store.read_keypoints(photo)
 
-    def match(first: tuple[_sift.Index, _sift.Spots], second: tuple[_sift.Index, _sift.Spots]) -> _sift.Matches:
-        return _sift.verify(_sift.match(first[0], second[0]), first[1], second[1]).astype(np.uint32)
+    def match(first: tuple[sift.Index, sift.Spots], second: tuple[sift.Index, sift.Spots]) -> sift.Matches:
+        return sift.verify(sift.match(first[0], second[0]), first[1], second[1]).astype(np.uint32)
 
     label = "Matching leftovers" if thorough else "Matching pairs"
     with ThreadPoolExecutor(min(thread_count(), 8)) as pool, progress_bar(label, len(pairs)) as report:
@@ -137,7 +137,7 @@ def _match_pairs(store: pycolmap.Database, database: Path, pairs: Sequence[tuple
 
 
 def _write_photo(
-    store: pycolmap.Database, name: str, camera: pycolmap.Camera, spots: _sift.Spots, descriptors: _sift.Descriptors
+    store: pycolmap.Database, name: str, camera: pycolmap.Camera, spots: sift.Spots, descriptors: sift.Descriptors
 ) -> None:
     """The photo gets its own camera's id. COLMAP commits even on Ctrl-C, so a part may be there already."""
     if not store.exists_image(name):

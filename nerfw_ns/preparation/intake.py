@@ -11,16 +11,16 @@ from pathlib import Path
 
 from PIL import ExifTags, Image
 
-from nerfw_ns.capture._colour import conversion
-from nerfw_ns.capture._developing import needs_developing
-from nerfw_ns.capture._tags import harmless_tags
+from nerfw_ns.capture.colour import conversion
+from nerfw_ns.capture.developing import needs_developing
 from nerfw_ns.capture.names import fold
 from nerfw_ns.capture.photos import UnreadablePhotoError, _opened, load_photo, read_header
 from nerfw_ns.capture.records import Photo
+from nerfw_ns.capture.tags import harmless_tags
 from nerfw_ns.capture.text import decode_narrow
 from nerfw_ns.files import discard, staged_file
-from nerfw_ns.preparation._stripping import stripped
 from nerfw_ns.preparation.progress import progress_bar
+from nerfw_ns.preparation.stripping import stripped
 
 _MIN_SIDE = 32
 _MAX_ASPECT = 20

@@ -9,8 +9,8 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Float
 
-from nerfw_ns.preparation._sift import Descriptors, Vocabulary, index_features, learn_vocabulary
 from nerfw_ns.preparation.progress import track
+from nerfw_ns.preparation.sift import Descriptors, Vocabulary, index_features, learn_vocabulary
 
 _RANKS = (*range(16), 20, 28, 40, 56, 80, 112)
 """Places in a photo's list of most alike. The far ones tie together groups taken from one spot."""

@@ -7,20 +7,20 @@ from pathlib import Path
 from nerfw_ns.capture.collection import Collection, read_collection
 from nerfw_ns.capture.limits import MAX_PHOTOS
 from nerfw_ns.capture.photos import UnreadablePhotoError
-from nerfw_ns.capture.text import some
 from nerfw_ns.errors import InputError
 from nerfw_ns.files import discard, move, staged_file
-from nerfw_ns.preparation._stripping import stripped
-from nerfw_ns.preparation._suffixes import (
+from nerfw_ns.messages import some
+from nerfw_ns.preparation.contents import has_poses, unwrap
+from nerfw_ns.preparation.progress import say, track
+from nerfw_ns.preparation.sources import Source, fetch, list_files, open_source
+from nerfw_ns.preparation.stripping import stripped
+from nerfw_ns.preparation.suffixes import (
     PICTURE_SUFFIXES,
     UNDECODABLE_SUFFIXES,
     VIDEO_SUFFIXES,
     suffix_of,
     twins_among,
 )
-from nerfw_ns.preparation.contents import has_poses, unwrap
-from nerfw_ns.preparation.progress import say, track
-from nerfw_ns.preparation.sources import Source, fetch, list_files, open_source
 from nerfw_ns.preparation.workspace import open_workspace
 
 _FEATURE_SIZES, _DEFAULT_FEATURE_SIZE = range(256, 8193), 1600

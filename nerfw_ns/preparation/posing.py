@@ -10,17 +10,17 @@ from PIL import Image
 
 from nerfw_ns.capture.collection import read_collection
 from nerfw_ns.capture.splits import write_split
-from nerfw_ns.capture.text import counted, some
 from nerfw_ns.errors import InputError
 from nerfw_ns.files import discard
-from nerfw_ns.preparation._gathering import gather
-from nerfw_ns.preparation._placing import place
-from nerfw_ns.preparation._verdict import UNPLACED_FILE as UNPLACED_FILE
-from nerfw_ns.preparation._verdict import verdict, write_unplaced
+from nerfw_ns.messages import counted, some
 from nerfw_ns.preparation.features import thread_count
+from nerfw_ns.preparation.gathering import gather
 from nerfw_ns.preparation.intake import Copy, scene_names, take_in
 from nerfw_ns.preparation.mapping import MIN_PLACED
+from nerfw_ns.preparation.placing import place
 from nerfw_ns.preparation.progress import say
+from nerfw_ns.preparation.verdict import UNPLACED_FILE as UNPLACED_FILE
+from nerfw_ns.preparation.verdict import verdict, write_unplaced
 
 
 def pose_photos(root: Path, label: str, scratch: Path, feature_size: int) -> Path:

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nerfw_ns.capture.names import _walk, is_litter
-from nerfw_ns.capture.text import counted, some
 from nerfw_ns.errors import InputError
 from nerfw_ns.files import discard, move
+from nerfw_ns.messages import counted, some
 from nerfw_ns.preparation import archives
-from nerfw_ns.preparation._suffixes import MEDIA_SUFFIXES, suffix_of
 from nerfw_ns.preparation.progress import progress_bar, say, track
+from nerfw_ns.preparation.suffixes import MEDIA_SUFFIXES, suffix_of
 
 _BLOCK = 8 << 20
 _VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "Last-Modified", "created")

@@ -9,14 +9,14 @@ from typing import Any
 import viser
 
 from nerfw_ns.errors import InputError
-from nerfw_ns.outputs.data_urls import data_url
-from nerfw_ns.outputs.looks import DEFAULT, LookBook, _Mix
-from nerfw_ns.outputs.naming import printable
+from nerfw_ns.rendering.data_urls import data_url
+from nerfw_ns.rendering.looks import DEFAULT, LookBook, _Mix
+from nerfw_ns.rendering.photo_names import printable
 from nerfw_ns.viewer import markdown
-from nerfw_ns.viewer._dialogs import tell
-from nerfw_ns.viewer._gallery import Gallery
-from nerfw_ns.viewer._saving import save_look
+from nerfw_ns.viewer.dialogs import tell
 from nerfw_ns.viewer.frames import Choice, Layer
+from nerfw_ns.viewer.gallery import Gallery
+from nerfw_ns.viewer.saving import save_look
 
 MENU_PHOTOS = 200
 """The browser lays out every entry of a menu, so a larger collection's photos are listed only when searched for."""

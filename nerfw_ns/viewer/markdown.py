@@ -1,6 +1,6 @@
 """Content for viser's markdown, which is MDX: it would run braces in a file name as JavaScript."""
 
-from nerfw_ns.outputs.naming import printable
+from nerfw_ns.rendering.photo_names import printable
 
 
 def text(content: str) -> str:

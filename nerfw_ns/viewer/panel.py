@@ -1,4 +1,4 @@
-"""Joins the appearance panel to nerfstudio's viewer. `host/_viewer.py` does the same for the Render tab."""
+"""Joins the appearance panel to nerfstudio's viewer. `host/viewer.py` does the same for the Render tab."""
 
 from __future__ import annotations
 
@@ -20,18 +20,18 @@ from nerfstudio.viewer.viewer_elements import ViewerControl
 from nerfstudio.viewer_legacy.server.viewer_utils import IOChangeException
 
 from nerfw_ns.errors import InputError
-from nerfw_ns.host._socket import refuse_strangers
-from nerfw_ns.host._viewer import RenderTab, show_crop
+from nerfw_ns.host.socket import refuse_strangers
+from nerfw_ns.host.viewer import RenderTab, show_crop
 from nerfw_ns.models.base import Outputs, WildModel
-from nerfw_ns.outputs.camera_path import _LOOK_KEY, _parse, _read
-from nerfw_ns.outputs.looks import LookBook, _Mix
-from nerfw_ns.outputs.naming import printable
-from nerfw_ns.outputs.orbit import Orbit
-from nerfw_ns.viewer._dialogs import ask_to_load, tell
-from nerfw_ns.viewer._floor import keep_above_ground
-from nerfw_ns.viewer._saving import save_path
+from nerfw_ns.rendering.camera_path import _LOOK_KEY, _parse, _read
+from nerfw_ns.rendering.looks import LookBook, _Mix
+from nerfw_ns.rendering.orbit import Orbit
+from nerfw_ns.rendering.photo_names import printable
 from nerfw_ns.viewer.controls import Controls
+from nerfw_ns.viewer.dialogs import ask_to_load, tell
+from nerfw_ns.viewer.floor import keep_above_ground
 from nerfw_ns.viewer.frames import Choice, Frames
+from nerfw_ns.viewer.saving import save_path
 
 if TYPE_CHECKING:
     from nerfstudio.viewer.viewer import Viewer

@@ -9,22 +9,22 @@ import torch
 from torch import Tensor
 
 from nerfw_ns.kernels.layout import HASH_PRIMES, GridLayout
-from nerfw_ns.kernels.numba_cpu._tasks import Floats, Integers, task
 from nerfw_ns.kernels.numba_cpu.launch import threads
 from nerfw_ns.kernels.numba_cpu.simd import (
-    _floor,
-    _from,
-    _stack,
     any_nonzero,
     dot,
     f32,
+    floor,
     fma,
     inlined,
     load,
     prefetch,
+    scratch,
+    shifted,
     store,
     zeros,
 )
+from nerfw_ns.kernels.numba_cpu.tasks import Floats, Integers, task
 
 _PRIME_Y, _PRIME_Z = (np.uint32(prime) for prime in HASH_PRIMES[1:])
 _BLOCK = 64
@@ -37,7 +37,7 @@ u32: Callable[[Any], Any] = np.uint32
 def _locate(positions: Floats, size: int, scale: float, shape: Integers, entries: Any, weights: Floats) -> None:
     """Fill [corner, block] entries and weights of `size` points. Corner c lies up in x, y, z by its bits 0, 1, 2."""
     count, res, one = u32(shape[1]), u32(shape[2]), u32(1)
-    cells, within = _stack(_COORDINATES, np.uint32), _stack(_COORDINATES, np.float32)
+    cells, within = scratch(_COORDINATES, np.uint32), scratch(_COORDINATES, np.float32)
     for k in range(size):
         x, y, z = positions[3 * k] * scale, positions[3 * k + 1] * scale, positions[3 * k + 2] * scale
         within[k], within[_BLOCK + k], within[2 * _BLOCK + k] = x, y, z
@@ -45,7 +45,7 @@ def _locate(positions: Floats, size: int, scale: float, shape: Integers, entries
         within[k] = within[_BLOCK + k] = within[2 * _BLOCK + k] = f32(0)
     for k in range(_COORDINATES):
         scaled = within[k] + f32(0.5)
-        cell = _floor(scaled)
+        cell = floor(scaled)
         cells[k], within[k] = u32(np.int32(cell)), scaled - cell
     for k in range(_BLOCK):
         x, y, z = within[k], within[_BLOCK + k], within[2 * _BLOCK + k]
@@ -91,13 +91,20 @@ def _kernels(width: int) -> _Kernels:
         part: int, parts: int, positions: Floats, count: int, levels: int, scales: Floats, shapes: Integers,
         table: Floats, out: Floats,
     ) -> None:  # fmt: skip
-        entries, weights = _stack(_CORNERS, np.uint32), _stack(_CORNERS, np.float32)
+        entries, weights = scratch(_CORNERS, np.uint32), scratch(_CORNERS, np.float32)
         first, stop = part * count // parts, (part + 1) * count // parts
         for level in range(levels):
-            rows = _from(table, shapes[4 * level] * width)
+            rows = shifted(table, shapes[4 * level] * width)
             for block in range(first, stop, _BLOCK):
                 size = _BLOCK if block + _BLOCK < stop else stop - block
-                _locate(_from(positions, 3 * block), size, scales[level], _from(shapes, 4 * level), entries, weights)
+                _locate(
+                    shifted(positions, 3 * block),
+                    size,
+                    scales[level],
+                    shifted(shapes, 4 * level),
+                    entries,
+                    weights,
+                )
                 for k in range(size if shapes[4 * level + 3] else 0):
                     for corner in range(4):  # Neighbours in x mostly share a cache line.
                         prefetch(rows, entries[2 * corner * _BLOCK + k] * width)
@@ -115,10 +122,10 @@ def _kernels(width: int) -> _Kernels:
         grad: Floats, out: Floats,
     ) -> None:  # fmt: skip
         # Threads own whole levels, so there are no atomics and sums repeat exactly.
-        entries, weights = _stack(_CORNERS, np.uint32), _stack(_CORNERS, np.float32)
-        kept, chosen = _stack(_COORDINATES, np.float32), _stack(_BLOCK, np.int64)
+        entries, weights = scratch(_CORNERS, np.uint32), scratch(_CORNERS, np.float32)
+        kept, chosen = scratch(_COORDINATES, np.float32), scratch(_BLOCK, np.int64)
         for level in range(part, levels, parts):
-            rows, slopes = _from(out, shapes[4 * level] * width), _from(grad, level * count * width)
+            rows, slopes = shifted(out, shapes[4 * level] * width), shifted(grad, level * count * width)
             for at in range(shapes[4 * level + 1] * width):
                 rows[at] = 0
             point = 0
@@ -131,7 +138,7 @@ def _kernels(width: int) -> _Kernels:
                 for k in range(size):
                     store(kept, 3 * k, load(positions, 3 * chosen[k], 2))
                     kept[3 * k + 2] = positions[3 * chosen[k] + 2]
-                _locate(kept, size, scales[level], _from(shapes, 4 * level), entries, weights)
+                _locate(kept, size, scales[level], shifted(shapes, 4 * level), entries, weights)
                 for k in range(size if shapes[4 * level + 3] else 0):
                     for corner in range(4):  # Neighbours in x mostly share a cache line.
                         prefetch(rows, entries[2 * corner * _BLOCK + k] * width)
@@ -146,14 +153,21 @@ def _kernels(width: int) -> _Kernels:
         part: int, parts: int, positions: Floats, count: int, levels: int, scales: Floats, shapes: Integers,
         table: Floats, grad: Floats, out: Floats,
     ) -> None:  # fmt: skip
-        entries, weights = _stack(_CORNERS, np.uint32), _stack(_CORNERS, np.float32)
-        values = _stack(8, np.float32)
+        entries, weights = scratch(_CORNERS, np.uint32), scratch(_CORNERS, np.float32)
+        values = scratch(8, np.float32)
         first, stop = part * count // parts, (part + 1) * count // parts
         for level in range(levels):
-            rows = _from(table, shapes[4 * level] * width)
+            rows = shifted(table, shapes[4 * level] * width)
             for block in range(first, stop, _BLOCK):
                 size = _BLOCK if block + _BLOCK < stop else stop - block
-                _locate(_from(positions, 3 * block), size, scales[level], _from(shapes, 4 * level), entries, weights)
+                _locate(
+                    shifted(positions, 3 * block),
+                    size,
+                    scales[level],
+                    shifted(shapes, 4 * level),
+                    entries,
+                    weights,
+                )
                 for k in range(size):
                     slope = load(grad, (level * count + block + k) * width, width)
                     if not any_nonzero(slope):

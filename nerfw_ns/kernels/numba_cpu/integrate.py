@@ -13,10 +13,7 @@ import torch.nn.functional as F
 from numba.core.codegen import get_host_cpu_features
 from torch import Tensor
 
-from nerfw_ns.kernels.numba_cpu._tasks import Floats, task
 from nerfw_ns.kernels.numba_cpu.simd import (
-    _from,
-    _stack,
     dot,
     exp,
     f32,
@@ -26,10 +23,13 @@ from nerfw_ns.kernels.numba_cpu.simd import (
     mul,
     opacity,
     pasted,
+    scratch,
+    shifted,
     store,
     where_positive,
     zeros,
 )
+from nerfw_ns.kernels.numba_cpu.tasks import Floats, task
 from nerfw_ns.kernels.reference import MAX_LOG_DENSITY
 
 _NEGLIGIBLE = 2e-5
@@ -46,7 +46,7 @@ def _add_product(rows: int, columns: int, depth: int, a: Floats, down: int, acro
     """c += a · b. `a` has the strides `down` and `across`. Rows are rounded up to 4, and columns to `_LANES`."""
     for column in range(0, columns, _LANES):
         for row in range(0, rows, 4):
-            out, factors = _from(c, row * columns + column), _from(a, row * down)
+            out, factors = shifted(c, row * columns + column), shifted(a, row * down)
             first, second = load(out, 0, _LANES), load(out, columns, _LANES)
             third, fourth = load(out, 2 * columns, _LANES), load(out, 3 * columns, _LANES)
             for k in range(depth):
@@ -87,8 +87,8 @@ def _kernels(levels: int, width: int, size: int) -> tuple[Callable[..., None], C
         part: int, parts: int, encoded: Floats, lengths: Floats, rays: int, count: int,
         w1: Floats, b1: Floats, w2: Floats, b2: Floats, depths: Floats, weights: Floats, features: Floats,
     ) -> None:  # fmt: skip
-        h = _stack(hidden_room, np.float32)
-        slopes, alphas = _stack(_ROWS, np.float32), _stack(_ROWS, np.float32)
+        h = scratch(hidden_room, np.float32)
+        slopes, alphas = scratch(_ROWS, np.float32), scratch(_ROWS, np.float32)
         for k in range(_ROWS):
             slopes[k] = alphas[k] = 0
         for ray in range(part * rays // parts, (part + 1) * rays // parts):
@@ -116,8 +116,12 @@ def _kernels(levels: int, width: int, size: int) -> tuple[Callable[..., None], C
         w1: Floats, w1_t: Floats, b1: Floats, w2: Floats, to_weights: Floats, to_features: Floats,
         to_encoded: Floats, to_w1: Floats, to_b1: Floats, to_w2: Floats, to_b2: Floats,
     ) -> None:  # fmt: skip
-        x, to_x, to_h = _stack(input_room, np.float32), _stack(input_room, np.float32), _stack(hidden_room, np.float32)
-        chosen, used, points, stop = _stack(_ROWS, np.int64), 0, rays * count, (part + 1) * rays // parts
+        x, to_x, to_h = (
+            scratch(input_room, np.float32),
+            scratch(input_room, np.float32),
+            scratch(hidden_room, np.float32),
+        )
+        chosen, used, points, stop = scratch(_ROWS, np.int64), 0, rays * count, (part + 1) * rays // parts
         for k in range(input_room):
             x[k] = to_x[k] = 0
         for k in range(hidden_room):
@@ -152,7 +156,7 @@ def _kernels(levels: int, width: int, size: int) -> tuple[Callable[..., None], C
                             at = (level * points + chosen[row]) * width
                             store(x, row * wide + level * width, load(encoded, at, width))
                     _add_product(used, wide, size, to_h, units, 1, w1_t, to_x)
-                    _add_product(inputs, units, used, x, 1, wide, to_h, _from(to_w1, part * wide * units))
+                    _add_product(inputs, units, used, x, 1, wide, to_h, shifted(to_w1, part * wide * units))
                     for row in range(used):
                         for level in range(levels):
                             at = (level * points + chosen[row]) * width

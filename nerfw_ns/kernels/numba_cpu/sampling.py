@@ -6,26 +6,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nerfw_ns.kernels.course import Course, Samples
-from nerfw_ns.kernels.numba_cpu._tasks import Floats, Integers, task
 from nerfw_ns.kernels.numba_cpu.launch import threads
 from nerfw_ns.kernels.numba_cpu.simd import (
-    _floor,
-    _from,
-    _join,
-    _log,
-    _sqrt,
-    _stack,
     exp,
     f32,
+    floor,
     fma,
     inlined,
+    join_lanes,
     load,
+    log,
     opacity,
+    scratch,
+    shifted,
     signed,
+    sqrt,
     store,
 )
+from nerfw_ns.kernels.numba_cpu.tasks import Floats, Integers, task
 from nerfw_ns.kernels.reference import MAX_LOG_DENSITY, PROPOSAL_FLOOR, Proposal
+from nerfw_ns.kernels.spacing import Samples, Spacing
 
 _MOST = 1024
 """Bins, and samples, of a ray."""
@@ -50,14 +50,14 @@ def _larger(a: float, b: float) -> float:
 
 
 @inlined
-def _ray(course: Floats, ray: int) -> tuple:
-    row = _from(course, 11 * ray)
+def _ray(spacing: Floats, ray: int) -> tuple:
+    row = shifted(spacing, 11 * ray)
     return row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8], row[9]
 
 
 @inlined
 def _place(ray: tuple, s: float, width: float, extent: float) -> tuple:
-    """(distance, length, x, y, z), as `course.place` gives them."""
+    """(distance, length, x, y, z), as `spacing.place` gives them."""
     ox, oy, oz, dx, dy, dz, closest, reach, start, span = ray
     u = start + span * s
     stretch = f32(1) / (f32(1) - u * u)
@@ -78,16 +78,16 @@ def _read(
     for k in range(_RUN):
         s = _unit((f32(np.int32(first + k)) + jitter) * width)
         _, length, x, y, z = _place(ray, s, width, extent)
-        cx, cy, cz = -_larger(-_floor(x * top), -last), -_larger(-_floor(y * top), -last), _floor(z * top)
+        cx, cy, cz = -_larger(-floor(x * top), -last), -_larger(-floor(y * top), -last), floor(z * top)
         cz = -_larger(-cz, -last)
         cells[k] = np.int32(cx) + np.int32(side) * np.int32(cy + cz * f32(side))
         rows[k], rows[_RUN + k], rows[2 * _RUN + k] = x * top - cx, y * top - cy, z * top - cz
         rows[3 * _RUN + k] = length
-    faces = _stack(_RUN_ROOM, np.float32)
+    faces = scratch(_RUN_ROOM, np.float32)
     for k in range(_RUN):
-        corner = _from(grid, cells[k])
-        low = _join(load(corner, 0, 2), load(corner, side, 2))
-        high = _join(load(corner, side * side, 2), load(corner, side * side + side, 2))
+        corner = shifted(grid, cells[k])
+        low = join_lanes(load(corner, 0, 2), load(corner, side, 2))
+        high = join_lanes(load(corner, side * side, 2), load(corner, side * side + side, 2))
         store(faces, 4 * k, fma(rows[2 * _RUN + k], fma(-1, low, high), low))
     for k in range(_RUN):
         x, a, b, c, d = rows[k], faces[4 * k], faces[4 * k + 1], faces[4 * k + 2], faces[4 * k + 3]
@@ -99,30 +99,30 @@ def _read(
 
 @task
 def _sample(
-    part: int, parts: int, course: Floats, rays: int, grid: Floats, side: int, bins: int, extents: Floats, count: int,
+    part: int, parts: int, spacing: Floats, rays: int, grid: Floats, side: int, bins: int, extents: Floats, count: int,
     edges: Floats, distances: Floats, lengths: Floats, positions: Floats,
 ) -> None:  # fmt: skip
-    cells, rows, before = _stack(_RUN, np.int32), _stack(_RUN_ROOM, np.float32), _stack(_RUN, np.float32)
-    shares, totals, cuts = _stack(_ROOM, np.float32), _stack(_ROOM, np.float32), _stack(_ROOM, np.float32)
-    firsts, holders = _stack(_ROOM, np.int32), _stack(_ROOM, np.int32)
-    ts, ds = _stack(_ROOM, np.float32), _stack(_ROOM, np.float32)
-    xs, ys, zs = _stack(_ROOM, np.float32), _stack(_ROOM, np.float32), _stack(_ROOM, np.float32)
-    extent, floor = extents[0], f32(PROPOSAL_FLOOR / bins)
+    cells, rows, before = scratch(_RUN, np.int32), scratch(_RUN_ROOM, np.float32), scratch(_RUN, np.float32)
+    shares, totals, cuts = scratch(_ROOM, np.float32), scratch(_ROOM, np.float32), scratch(_ROOM, np.float32)
+    firsts, holders = scratch(_ROOM, np.int32), scratch(_ROOM, np.int32)
+    ts, ds = scratch(_ROOM, np.float32), scratch(_ROOM, np.float32)
+    xs, ys, zs = scratch(_ROOM, np.float32), scratch(_ROOM, np.float32), scratch(_ROOM, np.float32)
+    extent, least = extents[0], f32(PROPOSAL_FLOOR / bins)
     for j in range(_ROOM):
         cuts[j] = 0
     for number in range(part * rays // parts, (part + 1) * rays // parts):
-        ray, jitter, passed, total = _ray(course, number), course[11 * number + 10], f32(0), f32(0)
+        ray, jitter, passed, total = _ray(spacing, number), spacing[11 * number + 10], f32(0), f32(0)
         for first in range(0, bins, _RUN):
             if passed > f32(_ENDED):
                 for k in range(_RUN):
-                    shares[first + k] = floor
+                    shares[first + k] = least
                 continue
             _read(ray, jitter, first, bins, grid, side, extent, cells, rows)
             for k in range(_RUN):
                 before[k] = passed
                 passed += rows[3 * _RUN + k]
             for k in range(_RUN):
-                shares[first + k] = _sqrt(exp(-before[k]) * rows[4 * _RUN + k]) + floor
+                shares[first + k] = sqrt(exp(-before[k]) * rows[4 * _RUN + k]) + least
         for k in range(bins):
             totals[k] = total
             total += shares[k]
@@ -130,7 +130,7 @@ def _sample(
         # take a wrong branch at every quantile.
         step = total / f32(count + 1)
         for k in range(bins):
-            firsts[k] = np.int32(-_floor(jitter - _unit(totals[k] / total) * f32(count + 1)))
+            firsts[k] = np.int32(-floor(jitter - _unit(totals[k] / total) * f32(count + 1)))
         for j in range(count + 2):
             holders[j] = 0
         for k in range(bins):
@@ -150,33 +150,33 @@ def _sample(
             positions[3 * at], positions[3 * at + 1], positions[3 * at + 2] = xs[j], ys[j], zs[j]
 
 
-def sample(course: Course, proposal: Proposal, jitter: Tensor, count: int) -> Samples:
+def sample(spacing: Spacing, proposal: Proposal, jitter: Tensor, count: int) -> Samples:
     rays = len(jitter)
     shapes = ((rays, count + 1), (rays, count), (rays, count), (rays, count, 3))
     samples = Samples(*(torch.empty(shape, dtype=torch.float32) for shape in shapes))
-    _sample(_PARTS, *_arguments(course, proposal, jitter, count), *samples)
+    _sample(_PARTS, *_arguments(spacing, proposal, jitter, count), *samples)
     return samples
 
 
-def _arguments(course: Course, proposal: Proposal, jitter: Tensor, count: int) -> tuple[Tensor | int, ...]:
+def _arguments(spacing: Spacing, proposal: Proposal, jitter: Tensor, count: int) -> tuple[Tensor | int, ...]:
     grid, side = proposal.log_density, len(proposal.log_density)
     if grid.shape != (side, side, side) or side < 2 or max(proposal.bins, count) > _MOST:
         raise ValueError(f"cannot cut {count} samples from {proposal.bins} bins of a grid {grid.shape}")
-    packed = torch.column_stack([*course, jitter])
+    packed = torch.column_stack([*spacing, jitter])
     return packed, len(jitter), grid, side, proposal.bins, torch.tensor([proposal.extent]), count
 
 
 @task
 def _proposal_loss(
-    part: int, parts: int, course: Floats, rays: int, grid: Floats, side: int, bins: int, extents: Floats, count: int,
+    part: int, parts: int, spacing: Floats, rays: int, grid: Floats, side: int, bins: int, extents: Floats, count: int,
     edges: Floats, weights: Floats, losses: Floats, found: Integers, homes: Integers, slopes: Floats,
 ) -> None:  # fmt: skip
     """Lists the bins that have a gradient: in `homes` the cell, and in `slopes` the slope and x, y, z in that cell."""
-    cells, rows, ending = _stack(_RUN, np.int32), _stack(_RUN_ROOM, np.float32), _stack(_ROOM, np.float32)
-    passing, costs = _stack(_RUN, np.float32), _stack(_RUN, np.float32)
+    cells, rows, ending = scratch(_RUN, np.int32), scratch(_RUN_ROOM, np.float32), scratch(_ROOM, np.float32)
+    passing, costs = scratch(_RUN, np.float32), scratch(_RUN, np.float32)
     at = found[2 * part] = part * rays // parts * bins
     for number in range(part * rays // parts, (part + 1) * rays // parts):
-        ray, jitter, light, loss, last = _ray(course, number), course[11 * number + 10], f32(1), f32(0), 0
+        ray, jitter, light, loss, last = _ray(spacing, number), spacing[11 * number + 10], f32(1), f32(0), 0
         for k in range(bins + _RUN):
             ending[k] = 0
         for j in range(count):
@@ -192,7 +192,7 @@ def _proposal_loss(
                 light = passing[k] = _larger(light - ending[first + k], f32(0))
             for k in range(_RUN):
                 depth, stopped = rows[3 * _RUN + k], rows[4 * _RUN + k] + f32(1e-9)
-                costs[k] = passing[k] * depth - ending[first + k] * _log(stopped)
+                costs[k] = passing[k] * depth - ending[first + k] * log(stopped)
                 passing[k] = (passing[k] - ending[first + k] * (f32(1) - rows[4 * _RUN + k]) / stopped) * depth
             for k in range(_RUN if first + _RUN < bins else bins - first):
                 loss += costs[k]
@@ -224,12 +224,12 @@ class ProposalLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, grid: Tensor, course: Course, proposal: Proposal, jitter: Tensor, edges: Tensor, weights: Tensor
+        ctx: Any, grid: Tensor, spacing: Spacing, proposal: Proposal, jitter: Tensor, edges: Tensor, weights: Tensor
     ) -> Tensor:
         rays, count = weights.shape
         found, homes = (torch.empty(size, dtype=torch.int64) for size in (2 * _PARTS, rays * proposal.bins))
         losses, slopes = (torch.empty(size, dtype=torch.float32) for size in (rays, 4 * len(homes)))
-        arguments = _arguments(course, proposal, jitter, count)
+        arguments = _arguments(spacing, proposal, jitter, count)
         _proposal_loss(_PARTS, *arguments, edges, weights, losses, found, homes, slopes)
         gradient = losses.new_zeros(grid.shape)
         _scatter(threads(), found, homes, slopes, len(grid), gradient)

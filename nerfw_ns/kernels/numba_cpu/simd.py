@@ -32,15 +32,15 @@ def _can_cache() -> bool:
     return True
 
 
-_CACHE = _can_cache()
-_MATH: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
-_INNER: dict[str, Any] = _MATH | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-kernel: Callable[..., Any] = numba.njit(cache=_CACHE, parallel=True, nogil=True, **_MATH)
-serial: Callable[..., Any] = numba.njit(cache=_CACHE, nogil=True, **_MATH)
+CAN_CACHE = _can_cache()
+FAST_MATH: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
+_INNER: dict[str, Any] = FAST_MATH | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+kernel: Callable[..., Any] = numba.njit(cache=CAN_CACHE, parallel=True, nogil=True, **FAST_MATH)
+serial: Callable[..., Any] = numba.njit(cache=CAN_CACHE, nogil=True, **FAST_MATH)
 inlined: Callable[..., Any] = numba.njit(forceinline=True, **_INNER)
-_called: Callable[..., Any] = numba.njit(**_INNER)
+called: Callable[..., Any] = numba.njit(**_INNER)
 """For a long function that only kernels call."""
-pasted: Callable[..., Any] = numba.njit(inline="always", **_MATH)
+pasted: Callable[..., Any] = numba.njit(inline="always", **FAST_MATH)
 """Inlined before typing, so that lane counts passed to it stay compile-time constants."""
 prange: Callable[..., range] = numba.prange
 
@@ -65,7 +65,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(_FLOAT, vector.lanes))
 
 
-def _primitive(typer: Callable[..., Any]) -> Callable[..., Any]:
+def primitive(typer: Callable[..., Any]) -> Callable[..., Any]:
     return intrinsic(prefer_literal=True)(typer)
 
 
@@ -89,8 +89,8 @@ def _broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: int) ->
     return _shuffle(builder, first, [0] * lanes)
 
 
-@_primitive
-def _stack(typing: Any, size: Any, dtype: Any) -> Any:
+@primitive
+def scratch(typing: Any, size: Any, dtype: Any) -> Any:
     """Room for a constant number of values, not cleared. LLVM knows that nothing else points into it."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -102,57 +102,57 @@ def _stack(typing: Any, size: Any, dtype: Any) -> Any:
     return types.CPointer(dtype.instance_type)(size, dtype), emit
 
 
-@_primitive
-def _at_address(typing: Any, address: Any, dtype: Any) -> Any:
+@primitive
+def at_address(typing: Any, address: Any, dtype: Any) -> Any:
     kind = types.CPointer(dtype.instance_type)
     return kind(types.int64, dtype), lambda context, builder, _, args: builder.inttoptr(
         args[0], context.get_value_type(kind)
     )
 
 
-@_primitive
-def _from(typing: Any, pointer: Any, at: Any) -> Any:
+@primitive
+def shifted(typing: Any, pointer: Any, at: Any) -> Any:
     """A pointer to the value `at` places further on."""
     return pointer(pointer, types.int64), lambda context, builder, _, args: builder.gep(args[0], [args[1]])
 
 
-@_primitive
-def _as_integers(typing: Any, pointer: Any) -> Any:
+@primitive
+def as_integers(typing: Any, pointer: Any) -> Any:
     kind = types.CPointer(types.int64)
     return kind(pointer), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(kind))
 
 
-@_primitive
-def _choose(typing: Any, condition: Any, first: Any, second: Any) -> Any:
+@primitive
+def either(typing: Any, condition: Any, first: Any, second: Any) -> Any:
     """`first if condition else second`, with no branch."""
     return first(types.boolean, first, first), lambda context, builder, _, args: builder.select(*args)
 
 
-@_primitive
+@primitive
 def _bits(typing: Any, value: Any) -> Any:
     return types.int32(types.float32), lambda context, builder, _, args: builder.bitcast(args[0], _INT)
 
 
-@_primitive
+@primitive
 def _from_bits(typing: Any, value: Any) -> Any:
     return types.float32(types.int32), lambda context, builder, _, args: builder.bitcast(args[0], _FLOAT)
 
 
-@_primitive
-def _join(typing: Any, low: Any, high: Any) -> Any:
+@primitive
+def join_lanes(typing: Any, low: Any, high: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.shuffle_vector(*args, ir.Constant(ir.VectorType(_INT, 2 * low.lanes), [*range(2 * low.lanes)]))
 
     return Vector(2 * low.lanes)(low, high), emit
 
 
-@_primitive
+@primitive
 def zeros(typing: Any, lanes: Any) -> Any:
     vector = Vector(lanes.literal_value)
     return vector(lanes), lambda context, builder, signature, args: ir.Constant(context.get_value_type(vector), None)
 
 
-@_primitive
+@primitive
 def load(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_pointer(context, builder, signature, args, lanes.literal_value), align=4)
@@ -160,7 +160,7 @@ def load(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
     return Vector(lanes.literal_value)(array, at, lanes), emit
 
 
-@_primitive
+@primitive
 def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], _pointer(context, builder, signature, args, vector.lanes), align=4)
@@ -168,7 +168,7 @@ def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
     return types.void(array, at, vector), emit
 
 
-@_primitive
+@primitive
 def prefetch(typing: Any, array: Any, at: Any) -> Any:
     """Start fetching a cache line without waiting for it."""
 
@@ -181,7 +181,7 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
     return types.void(array, at), emit
 
 
-@_primitive
+@primitive
 def mul(typing: Any, factor: Any, vector: Any) -> Any:
     """factor · vector; the factor is a scalar or a vector."""
 
@@ -191,7 +191,7 @@ def mul(typing: Any, factor: Any, vector: Any) -> Any:
     return vector(factor, vector), emit
 
 
-@_primitive
+@primitive
 def fma(typing: Any, factor: Any, vector: Any, addend: Any) -> Any:
     """factor · vector + addend; the factor is a scalar or a vector."""
 
@@ -205,7 +205,7 @@ def fma(typing: Any, factor: Any, vector: Any, addend: Any) -> Any:
     return vector(factor, vector, addend), emit
 
 
-@_primitive
+@primitive
 def where_positive(typing: Any, gate: Any, vector: Any) -> Any:
     """The vector's lanes where the gate's are above zero or NaN, else 0. With itself as the gate, a ReLU."""
 
@@ -216,7 +216,7 @@ def where_positive(typing: Any, gate: Any, vector: Any) -> Any:
     return vector(gate, vector), emit
 
 
-@_primitive
+@primitive
 def dot(typing: Any, left: Any, right: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         total, lanes = builder.fmul(*args), left.lanes
@@ -229,7 +229,7 @@ def dot(typing: Any, left: Any, right: Any) -> Any:
     return types.float32(left, right), emit
 
 
-@_primitive
+@primitive
 def any_nonzero(typing: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lanes = builder.fcmp_unordered("!=", args[0], ir.Constant(args[0].type, None))
@@ -245,13 +245,13 @@ def _from_llvm(name: str) -> Callable[..., Any]:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.call(builder.module.declare_intrinsic(f"llvm.{name}", [_FLOAT]), args)
 
-    return _primitive(lambda typing, x: (types.float32(types.float32), emit))
+    return primitive(lambda typing, x: (types.float32(types.float32), emit))
 
 
-_floor, _sqrt, _sin, _cos = map(_from_llvm, ("floor", "sqrt", "sin", "cos"))
+floor, sqrt, sin, cos = map(_from_llvm, ("floor", "sqrt", "sin", "cos"))
 
 
-@_primitive
+@primitive
 def _power_of_two(typing: Any, exponent: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         biased = builder.add(builder.fptosi(args[0], _INT), _INT(127))
@@ -264,14 +264,14 @@ def _power_of_two(typing: Any, exponent: Any) -> Any:
 def exp(x: float) -> float:
     """eˣ for x below 88, to about 3e-7. Unlike a call to the C library, it lets a loop be vectorised."""
     x = f32(-60) if x < f32(-60) else x
-    twos = _floor(x * f32(1.44269504) + f32(0.5))
+    twos = floor(x * f32(1.44269504) + f32(0.5))
     r = x - twos * f32(0.69314718)
     tail = f32(1 / 6) + r * (f32(1 / 24) + r * (f32(1 / 120) + r * f32(1 / 720)))
     return (f32(1) + r * (f32(1) + r * (f32(0.5) + r * tail))) * _power_of_two(twos)
 
 
 @inlined
-def _log(x: float) -> float:
+def log(x: float) -> float:
     """The natural logarithm of a normal number, to about 2e-7. As `exp`, it can be vectorised."""
     twos = np.int32(_bits(x) - 0x3F3504F3) >> 23
     scaled = _from_bits(np.int32(_bits(x) - (twos << 23)))  # From √½ to √2.

@@ -3,17 +3,17 @@
 import torch
 from torch import Tensor
 
-from nerfw_ns.kernels._precision import autocast_dtype
-from nerfw_ns.kernels.course import Course, Samples
 from nerfw_ns.kernels.layout import GridLayout
+from nerfw_ns.kernels.precision import autocast_dtype
 from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend, Touched
-from nerfw_ns.kernels.triton_gpu import _rowwise, _touched, sampling
+from nerfw_ns.kernels.spacing import Samples, Spacing
+from nerfw_ns.kernels.triton_gpu import rowwise, sampling, touched
 from nerfw_ns.kernels.triton_gpu.composite import Composite
-from nerfw_ns.kernels.triton_gpu.course import pack_course
 from nerfw_ns.kernels.triton_gpu.hash_grid import Encode
 from nerfw_ns.kernels.triton_gpu.integrate import MAX_TILE, Integrate
 from nerfw_ns.kernels.triton_gpu.launch import dense, padded
 from nerfw_ns.kernels.triton_gpu.proposal import ProposalLoss
+from nerfw_ns.kernels.triton_gpu.spacing import pack_spacing
 
 
 class TritonBackend(TorchBackend):
@@ -23,7 +23,7 @@ class TritonBackend(TorchBackend):
     """
 
     name = "triton"
-    compiler = staticmethod(_rowwise.compile_kernel)
+    compiler = staticmethod(rowwise.compile_kernel)
 
     def encode(self, positions: Tensor, table: Tensor, layout: GridLayout) -> Tensor:
         dtype = torch.float16 if autocast_dtype(table.device) == torch.float16 else torch.float32
@@ -35,13 +35,13 @@ class TritonBackend(TorchBackend):
         return Composite.apply(dense(static), dense(transient.expand_as(static)))
 
     @torch.no_grad()
-    def sample(self, course: Course, proposal: Proposal, jitter: Tensor, count: int) -> Samples:
-        return sampling.sample(course, proposal, jitter, count)
+    def sample(self, spacing: Spacing, proposal: Proposal, jitter: Tensor, count: int) -> Samples:
+        return sampling.sample(spacing, proposal, jitter, count)
 
     def proposal_loss(
-        self, course: Course, proposal: Proposal, jitter: Tensor, edges: Tensor, weights: Tensor
+        self, spacing: Spacing, proposal: Proposal, jitter: Tensor, edges: Tensor, weights: Tensor
     ) -> Tensor:
-        grid, packed = dense(proposal.log_density), pack_course(course, jitter)
+        grid, packed = dense(proposal.log_density), pack_spacing(spacing, jitter)
         return ProposalLoss.apply(grid, packed, proposal, dense(edges), dense(weights.detach())).mean()
 
     def integrate(self, encoded: Tensor, lengths: Tensor, net: DensityNetwork) -> tuple[Tensor, Tensor]:
@@ -52,4 +52,4 @@ class TritonBackend(TorchBackend):
         return Integrate.apply(products, *map(dense, (lengths, net.hidden_bias, net.density_weight, net.density_bias)))
 
     def update_touched(self, grid: Touched, step: Tensor, scale: Tensor, skip: Tensor, *settings: float) -> None:  # type: ignore[override]
-        _touched.update(grid, step, scale, skip, *settings)
+        touched.update(grid, step, scale, skip, *settings)

@@ -14,9 +14,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from nerfw_ns.kernels.reference import PROPOSAL_FLOOR, Proposal
-from nerfw_ns.kernels.triton_gpu.course import place_bins
 from nerfw_ns.kernels.triton_gpu.launch import dense, launch, padded, programs, rows_per_program
 from nerfw_ns.kernels.triton_gpu.optics import MAX_LOG_DENSITY, density, opacity, transmittance
+from nerfw_ns.kernels.triton_gpu.spacing import place_bins
 
 FLOOR = tl.constexpr(PROPOSAL_FLOOR)
 
@@ -54,7 +54,7 @@ def _log_density(grid: tl.tensor, side: int, x: tl.tensor, y: tl.tensor, z: tl.t
 
 @triton.jit(do_not_specialize=["rays", "bins"])
 def proposal_shares(
-    course: tl.tensor,
+    spacing: tl.tensor,
     grid: tl.tensor,
     totals: tl.tensor,
     rays: int,
@@ -65,7 +65,7 @@ def proposal_shares(
     BINS: tl.constexpr,
 ) -> None:
     ray, step, live = _tile(rays, bins, RAYS, BINS)
-    x, y, z, length = place_bins(course, ray, step, bins, extent)
+    x, y, z, length = place_bins(spacing, ray, step, bins, extent)
     depth = tl.where(live, density(_log_density(grid, side, x, y, z, live)) * length, 0.0)
     weight = transmittance(depth) * opacity(depth)
     tl.store(totals + ray * bins + step, tl.cumsum(tl.sqrt(weight) + FLOOR / bins, 1), live)
@@ -73,7 +73,7 @@ def proposal_shares(
 
 @triton.jit(do_not_specialize=["rays", "bins"])
 def proposal_loss_forward(
-    course: tl.tensor,
+    spacing: tl.tensor,
     grid: tl.tensor,
     edges: tl.tensor,
     weights: tl.tensor,
@@ -98,7 +98,7 @@ def proposal_loss_forward(
     passing = 1 - tl.cumsum(ending, 1)
     passing = tl.where(passing < 0, 0.0, passing)
 
-    x, y, z, length = place_bins(course, ray, step, bins, extent)
+    x, y, z, length = place_bins(spacing, ray, step, bins, extent)
     log_density = _log_density(grid, side, x, y, z, live)
     depth = density(log_density) * length
     stopped = 1e-9 + opacity(depth)
@@ -111,7 +111,7 @@ def proposal_loss_forward(
 
 @triton.jit(do_not_specialize=["rays", "bins"])
 def proposal_loss_backward(
-    course: tl.tensor,
+    spacing: tl.tensor,
     d_grid: tl.tensor,
     slopes: tl.tensor,
     d_losses: tl.tensor,
@@ -125,7 +125,7 @@ def proposal_loss_backward(
     ray, step, live = _tile(rays, bins, RAYS, BINS)
     gradient = tl.load(slopes + ray * bins + step, live, 0.0) * tl.load(d_losses + ray)
     useful = live & (gradient != 0)
-    x, y, z, _ = place_bins(course, ray, step, bins, extent)
+    x, y, z, _ = place_bins(spacing, ray, step, bins, extent)
     x0, x1, fx = _straddle(x, side)
     y0, y1, fy = _straddle(y, side)
     z0, z1, fz = _straddle(z, side)
@@ -137,10 +137,10 @@ def proposal_loss_backward(
             tl.atomic_add(row + x1, share * fx, useful, sem="relaxed")
 
 
-def shares_by_bin(course: Float[Tensor, "ray column"], proposal: Proposal) -> Float[Tensor, "ray bin"]:
-    """Along a packed course, the running total of the shares √weight + floor by which bins get samples."""
-    totals = course.new_empty((len(course), proposal.bins))
-    _launch(proposal_shares, proposal, course, dense(proposal.log_density), totals)
+def shares_by_bin(spacing: Float[Tensor, "ray column"], proposal: Proposal) -> Float[Tensor, "ray bin"]:
+    """Along a packed spacing, the running total of the shares √weight + floor by which bins get samples."""
+    totals = spacing.new_empty((len(spacing), proposal.bins))
+    _launch(proposal_shares, proposal, spacing, dense(proposal.log_density), totals)
     return totals
 
 
@@ -151,28 +151,30 @@ class ProposalLoss(torch.autograd.Function):
     def forward(
         ctx: Any,
         grid: Float[Tensor, "z y x"],
-        course: Float[Tensor, "ray column"],
+        spacing: Float[Tensor, "ray column"],
         proposal: Proposal,
         edges: Float[Tensor, "ray sample+1"],
         weights: Float[Tensor, "ray sample"],
     ) -> Float[Tensor, " ray"]:
-        losses, slopes = grid.new_empty(len(course)), grid.new_empty((len(course), proposal.bins))
-        _launch(proposal_loss_forward, proposal, course, grid, edges, weights, losses, slopes, SAMPLES=weights.shape[1])
-        ctx.save_for_backward(course, slopes)
+        losses, slopes = grid.new_empty(len(spacing)), grid.new_empty((len(spacing), proposal.bins))
+        _launch(
+            proposal_loss_forward, proposal, spacing, grid, edges, weights, losses, slopes, SAMPLES=weights.shape[1]
+        )
+        ctx.save_for_backward(spacing, slopes)
         ctx.proposal = proposal
         return losses
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_losses: Tensor) -> tuple[Tensor | None, ...]:
-        course, slopes = ctx.saved_tensors
+        spacing, slopes = ctx.saved_tensors
         d_grid = slopes.new_zeros(ctx.proposal.log_density.shape)
-        _launch(proposal_loss_backward, ctx.proposal, course, d_grid, slopes, dense(d_losses))
+        _launch(proposal_loss_backward, ctx.proposal, spacing, d_grid, slopes, dense(d_losses))
         return d_grid, None, None, None, None
 
 
-def _launch(kernel: Any, proposal: Proposal, course: Tensor, *arguments: Tensor, **constants: int) -> None:
-    rays, side = len(course), len(proposal.log_density)
+def _launch(kernel: Any, proposal: Proposal, spacing: Tensor, *arguments: Tensor, **constants: int) -> None:
+    rays, side = len(spacing), len(proposal.log_density)
     if proposal.log_density.shape != (side, side, side):
         raise ValueError(f"a proposal grid is a cube, not {proposal.log_density.shape}")
     block = rows_per_program(proposal.bins, 256)
@@ -180,7 +182,7 @@ def _launch(kernel: Any, proposal: Proposal, course: Tensor, *arguments: Tensor,
     launch(
         kernel,
         (programs(rays, block),),
-        course,
+        spacing,
         *arguments,
         *sizes,
         RAYS=block,

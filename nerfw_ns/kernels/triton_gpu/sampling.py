@@ -5,11 +5,11 @@ import triton.language as tl
 from jaxtyping import Float
 from torch import Tensor
 
-from nerfw_ns.kernels.course import Course, Samples
 from nerfw_ns.kernels.reference import Proposal
-from nerfw_ns.kernels.triton_gpu.course import jitter_of, pack_course, place
+from nerfw_ns.kernels.spacing import Samples, Spacing
 from nerfw_ns.kernels.triton_gpu.launch import launch, programs, rows_per_program
 from nerfw_ns.kernels.triton_gpu.proposal import shares_by_bin
+from nerfw_ns.kernels.triton_gpu.spacing import jitter_of, pack_spacing, place
 
 
 @triton.jit
@@ -32,7 +32,7 @@ def _invert(totals: tl.tensor, weight: tl.tensor, bins: int, PROBES: tl.constexp
 
 @triton.jit(do_not_specialize=["points"])
 def cut_intervals(
-    course: tl.tensor,
+    spacing: tl.tensor,
     totals: tl.tensor,
     edges: tl.tensor,
     distances: tl.tensor,
@@ -49,11 +49,11 @@ def cut_intervals(
     live = point < points
     point = tl.minimum(point, points - 1)
     ray, sample = point // SAMPLES, (point % SAMPLES).to(tl.int32)
-    row, jitter = totals + ray * bins, jitter_of(course, ray)
+    row, jitter = totals + ray * bins, jitter_of(spacing, ray)
     share = _weight_before(row, tl.full((POINTS,), 0, tl.int32) + bins) / (SAMPLES + 1)
     low = _invert(row, (sample + jitter) * share, bins, PROBES)
     high = _invert(row, (sample + 1 + jitter) * share, bins, PROBES)
-    x, y, z, distance, length = place(course, ray, low + 0.5 * (high - low), high - low, extent)
+    x, y, z, distance, length = place(spacing, ray, low + 0.5 * (high - low), high - low, extent)
     tl.store(edges + point + ray, low, live)
     tl.store(edges + point + ray + 1, high, live & (sample == SAMPLES - 1))
     tl.store(distances + point, distance, live)
@@ -63,8 +63,8 @@ def cut_intervals(
     tl.store(positions + 3 * point + 2, z, live)
 
 
-def sample(course: Course, proposal: Proposal, jitter: Float[Tensor, " ray"], count: int) -> Samples:
-    packed, rays = pack_course(course, jitter), len(jitter)
+def sample(spacing: Spacing, proposal: Proposal, jitter: Float[Tensor, " ray"], count: int) -> Samples:
+    packed, rays = pack_spacing(spacing, jitter), len(jitter)
     totals = shares_by_bin(packed, proposal)
     shapes = ((rays, count + 1), (rays, count), (rays, count), (rays, count, 3))
     samples = Samples(*(packed.new_empty(shape) for shape in shapes))

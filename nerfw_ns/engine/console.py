@@ -1,0 +1,141 @@
+"""What a person sees of a training run: the scene, how far it has got, and what to do next."""
+
+from __future__ import annotations
+
+import math
+import shlex
+import shutil
+import sys
+import time
+from datetime import timedelta
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+import torch
+from nerfstudio.utils.rich_utils import CONSOLE
+
+from nerfw_ns.capture.collection import Collection
+from nerfw_ns.engine.budget import Budget
+from nerfw_ns.engine.pipeline import _LOGGED_SIDE, NerfwPipeline
+from nerfw_ns.messages import counted
+
+if TYPE_CHECKING:
+    from nerfw_ns.engine.config import NerfwTrainerConfig
+
+_LINES = 10
+"""Of progress that stay on the screen, unless they would be further apart than `_QUIET_SECONDS`."""
+_QUIET_SECONDS = 60
+_SCORING_SECONDS = 10
+"""After this long, the last message's score makes do with the held-out photos that it has got to."""
+
+
+def describe(config: NerfwTrainerConfig, pipeline: NerfwPipeline) -> None:
+    scene, data = pipeline.scene, pipeline.datamanager
+    collection: Collection | None = getattr(data.dataparser, "collection", None)
+    counts = [f"{counted(len(scene.train_names), 'photo')} to train on", f"{len(scene.splits['test']):,} to test on"]
+    if collection is not None:
+        if masks := sum(shot.photo.mask_path is not None for shot in collection.shots.values()):
+            counts.append(counted(masks, "mask"))
+        counts.append(counted(len(collection.point_indices), "sparse point"))
+        if unused := len(collection.layout.reconstruction.views) - len(set(scene.names)):
+            counts.append(f"{counted(unused, 'posed photo')} unused")
+
+    middle = int((scene.cameras.width * scene.cameras.height).flatten().median(0).indices)
+    size, factor = f"{int(scene.cameras.width[middle])}x{int(scene.cameras.height[middle])}", scene.downscale_factor
+    size += " for the median photo, " + ("which is its own size." if factor == 1 else f"1/{factor:g} of its own.")
+    if factor > 1 and collection is not None:
+        parser = "nerfw-data" if hasattr(data.config.dataparser, "max_side") else "nerfw-blender"
+        size += f" For more detail, end the command with `{parser} --downscale-factor {math.ceil(factor / 2)}`."
+
+    rays = f"{data.get_train_rays_per_batch():,} rays"
+    budget = f"{config.max_num_iterations:,} steps of {rays}. `--max-minutes M` sets a time instead."
+    device = pipeline.model.device
+    rows = {
+        "Scene": f"{data.get_datapath()}: {', '.join(counts)}.",
+        "Size": size,
+        "Budget": budget if config.max_minutes is None else f"{config.max_minutes:g} minutes, at {rays} a step.",
+        "Device": f"{torch.cuda.get_device_name(device)}."
+        if device.type == "cuda"
+        else f"{device.type.upper()}, {counted(torch.get_num_threads(), 'thread')}.",
+    }
+    for title, text in rows.items():
+        _say(f"{title:<8}{text}")
+
+
+class Progress:
+    """Lines that suit a log file. A terminal also gets one that is rewritten in between."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget, self._stage, self._seconds, self._width = budget, -1, 0.0, 0
+
+    def show(self, steps_done: int, loss: float, psnr: float) -> None:
+        share, seconds = self._budget.progress(steps_done), self._budget.seconds
+        left = f"{_duration(seconds * (1 - share) / share)} left" if seconds and share else "starting"
+        line = (
+            f"{share:4.0%}  step {steps_done:>7,}  {left:>13}  loss {loss:8.4f}  PSNR {psnr:5.2f} dB on training rays"
+        )
+        if int(share * _LINES) > self._stage or seconds - self._seconds >= _QUIET_SECONDS:
+            self._stage, self._seconds = int(share * _LINES), seconds
+            print(line, flush=True)
+        elif sys.stdout.isatty():
+            self._width = min(len(line), shutil.get_terminal_size().columns - 1)
+            print(line[: self._width], end="\r", flush=True)
+
+    def clear(self) -> None:
+        if self._width:
+            print(" " * self._width, end="\r", flush=True)
+
+
+def conclude(config: NerfwTrainerConfig, steps_done: int, budget: Budget) -> None:
+    run = config.get_base_dir() / "config.yml"
+    _say(f"Trained {counted(steps_done, 'step')} in {_duration(budget.seconds)}. The run is {run}")
+
+
+def score_briefly(pipeline: NerfwPipeline) -> None:
+    photos, scores, started = pipeline.datamanager.eval_dataset.photos, [], time.monotonic()
+    pipeline.eval()
+    for photo in photos:
+        scores.append(pipeline.preview_score(photo))
+        if time.monotonic() - started > _SCORING_SECONDS:
+            break
+    if scores:
+        cameras = pipeline.scene.cameras[torch.tensor(photos[: len(scores)])]
+        shrunk = f", shrunk to {_LOGGED_SIDE} px" * bool(
+            torch.maximum(cameras.width, cameras.height).max() > _LOGGED_SIDE
+        )
+        which = f"{len(scores)} of " * (len(scores) < len(photos)) + counted(len(photos), "held-out photo")
+        psnr, ssim = (fmean(row.get(name, math.nan) for row in scores) for name in ("psnr", "ssim"))
+        _say(f"Score: PSNR {psnr:.2f} dB and SSIM {ssim:.3f} on {which}{shrunk}.")
+
+
+def suggest_commands(config: NerfwTrainerConfig, budget: Budget) -> None:
+    run = config.get_base_dir()
+    load = ("--load-config", run / "config.yml")
+    longer = (
+        ("--max-minutes", f"{3 * config.max_minutes:g}")
+        if config.max_minutes
+        else ("--max-num-iterations", 3 * budget.max_steps)
+    )
+    commands: dict[str, tuple[Any, ...]] = {
+        "Look around": ("ns-viewer", *load),
+        "Make a video in changing light": ("nerfw", "render", *load, "--output-path", "flight.mp4", "--tour", 3),
+        "Make a page to send to others": ("nerfw", "export", *load, "--output-path", "scene.html"),
+        "Get the photos without their crowds": ("nerfw", "plates", *load, "--output-path", "plates"),
+        "Score every test photo": ("ns-eval", *load),
+        "Train further": ("ns-train", config.method_name, "--load-dir", run, *longer),
+    }
+    for title, (program, *arguments) in commands.items():
+        beside_python = Path(sys.executable).parent / program
+        program = beside_python if beside_python.exists() and not shutil.which(program) else program
+        _say(f"{title}:\n  {shlex.join(map(str, (program, *arguments)))}")
+
+
+def _duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+def _say(text: str) -> None:
+    CONSOLE.print(
+        text.encode(errors="backslashreplace").decode(), markup=False, highlight=False, emoji=False, soft_wrap=True
+    )

@@ -1,0 +1,118 @@
+"""Which settings a run takes from an earlier one: all but those that were given for it, and those of its machine."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nerfw_ns import host
+from nerfw_ns.dataparsers.outputs import records_of
+from nerfw_ns.dataparsers.wild import NerfwDataParserConfig
+from nerfw_ns.engine.checkpoints import read_header
+from nerfw_ns.engine.extensions import check_parts
+from nerfw_ns.engine.upgrade import upgrade_model_config
+from nerfw_ns.errors import InputError
+from nerfw_ns.scene import Scene
+from nerfw_ns.settings import settings_of
+from nerfw_ns.storage import load_file
+
+if TYPE_CHECKING:
+    from nerfw_ns.engine.config import NerfwTrainerConfig
+
+_SOURCE = ("--load-dir", "--load-checkpoint", "--load-step")
+_PLACE = ("--output-dir", "--experiment-name", "--relative-model-dir", "--start-paused")
+_DEVICE = (
+    "--pipeline.model.backend",
+    "--mixed-precision",
+    "--pipeline.model.eval-num-rays-per-chunk",
+    "--optimizers.networks.optimizer.soap",
+)
+_AUDIENCE = ("--viewer.websocket-host", "--viewer.make-share-url")
+"""Who can reach the viewer is not for a stored run to say."""
+_SPLIT = {"--split-file", "--train-every", "--validation-every"}
+
+
+def given_flags(config: NerfwTrainerConfig) -> set[str]:
+    """Those on the command line, and those that a program has changed from the method's defaults."""
+    defaults, parser = config._defaults or {}, config.pipeline.datamanager.dataparser
+    if defaults and type(parser) is not NerfwDataParserConfig:  # Naming a dataparser gives none of its flags.
+        defaults = defaults | {flag: setting.value for flag, setting in settings_of(type(parser)()).items()}
+    return {
+        flag
+        for flag, setting in settings_of(config).items()
+        if host.flag_given(flag) or flag not in defaults or setting.value != defaults[flag]
+    }
+
+
+def inherit(config: NerfwTrainerConfig, earlier: NerfwTrainerConfig, given: set[str], resuming: bool) -> list[str]:
+    """Make `config` the `earlier` one, but for the `given` flags. Returns a line for each setting that they change."""
+    data, earlier_data = config.pipeline.datamanager, earlier.pipeline.datamanager
+    if type(data.dataparser) not in (type(earlier_data.dataparser), NerfwDataParserConfig):
+        earlier_data.dataparser = data.dataparser
+    ours, theirs = settings_of(config), settings_of(earlier)
+    kept = {"--timestamp", *(flag for flag in ours if flag.startswith("--machine.") and flag != "--machine.seed")}
+    kept |= {*(_PLACE if resuming else ()), *_SOURCE, *_AUDIENCE}
+    if config.machine.device_type != earlier.machine.device_type:
+        kept |= set(_DEVICE)
+    if "--max-num-iterations" in given:
+        given = given | {"--max-minutes"}  # The earlier run's minutes would overrule the steps.
+    changes = []
+    if earlier.method_name != config.method_name:
+        changes.append(f"The method stays {earlier.method_name}")
+    if not resuming and (earlier.load_dir or earlier.load_checkpoint) and not given.intersection(_SOURCE):
+        changes.append("That run was a resumed one, but this starts afresh unless you add --load-dir")
+    for flag in sorted((given | kept) & set(ours)):
+        if flag in theirs:
+            if flag not in kept and flag != "--data" and theirs[flag].value != ours[flag].value:
+                changes.append(f"{flag}: {theirs[flag].value} -> {ours[flag].value}")
+            theirs[flag].store[theirs[flag].name] = ours[flag].value
+        elif flag in given:
+            raise InputError(f"{flag} does not apply to the earlier run's method or dataparser. Leave it out.")
+    if "--max-side" in given and "--downscale-factor" not in given:
+        vars(earlier_data.dataparser)["downscale_factor"] = None
+    vars(config).update(vars(earlier))
+    return changes
+
+
+def fit_to_checkpoint(
+    config: NerfwTrainerConfig, checkpoint: Path, given: set[str], inherited: bool, named: set[str]
+) -> list[str]:
+    """Take the settings that shape the weights from the checkpoint. Returns a line for each that this changes.
+
+    One that was `named`, on the command line or to `nerfw_ns.train`, is refused instead.
+    """
+    header, model = (
+        read_header(load_file(checkpoint, lazily=True).get("pipeline", {}), checkpoint),
+        config.pipeline.model,
+    )
+    present = settings_of(model, "--pipeline.model.")
+    sizes = {f"--pipeline.model.{name.replace('_', '-')}": value for name, value in header["sizes"].items()}
+    if not set(sizes) <= set(present):
+        raise InputError(f"{checkpoint} is not a run of {config.method_name}. Resume it with its own method.")
+    check_parts(sizes, checkpoint)
+    before = {flag: setting.value for flag, setting in present.items()}
+    upgrade_model_config(model, header["format_version"], with_defaults=not inherited)
+    changes = []
+    for flag, setting in present.items():
+        if flag in given and not setting.is_size:
+            if setting.value != before[flag]:
+                setting.store[setting.name] = before[flag]
+        elif (value := sizes.get(flag, setting.value)) != before[flag]:
+            if flag in named:
+                raise InputError(f"{flag} cannot change on resuming, as {checkpoint} has {value}. Leave it out.")
+            changes.append(f"{flag}: {value}, as in the checkpoint")
+            setting.store[setting.name] = value
+    parser: Any = config.pipeline.datamanager.dataparser
+    if isinstance(parser, NerfwDataParserConfig) and parser.downscale_factor is None and "--max-side" not in given:
+        parser.downscale_factor = header["downscale_factor"]
+    return changes
+
+
+def check_split_flags(config: NerfwTrainerConfig, run: Path, changes: list[str]) -> None:
+    """The stored split rules, so a flag that asks for another is refused."""
+    if flags := _SPLIT.intersection(change.partition(":")[0] for change in changes):
+        scene, parser = Scene.load(run), config.pipeline.datamanager.dataparser.setup()
+        for split in ("train", "test"):
+            asked = {photo.name for photo in records_of(parser.get_dataparser_outputs(split)).photos}
+            if asked != {scene.names[photo] for photo in scene.splits[split]}:
+                raise InputError(f"{min(flags)} asks for another split, but a resumed run keeps its own. Leave it out.")

@@ -1,0 +1,106 @@
+"""What the sparse points and the photos say about a place before any training. The model's priors act only on this."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Float, UInt8
+from nerfstudio.cameras.cameras import Cameras
+from torch import Tensor
+
+from nerfw_ns.capture.records import Observations
+from nerfw_ns.rays import RayCaster
+
+CELLS = 32
+"""Across each photo, in both directions."""
+_STORED_SIGHTS = 16384
+_PROJECTED_POINTS = 4096
+_NEIGHBOURS = 12
+
+
+class Evidence(NamedTuple):
+    distance_maps: Float[Tensor, "photo row column"]
+    """How far off the place is, spread between the sparse points that a photo saw. 0 if it saw none."""
+    support_maps: Float[Tensor, "photo row column"]
+    """1 at the points that it saw, falling to 0 three cells away."""
+    open_sky: Bool[Tensor, " photo"]
+    """Whether the photo was taken under the sky."""
+    sights: Float[Tensor, "sight 4"]
+    """Points, spread as the photos' pixels are, each with the width that a pixel had there."""
+
+
+def gather_evidence(
+    cameras: Cameras, points: Float[Tensor, "point 3"], seen: Observations | None, pictures: list[np.ndarray]
+) -> Evidence:
+    """`pictures` are the photos at any small size."""
+    count, sizes = len(cameras), torch.cat([cameras.width, cameras.height], -1)
+    centres = (torch.cartesian_prod(torch.arange(CELLS), torch.arange(CELLS)).flip(-1) + 0.5) / CELLS
+    photos = torch.arange(count).repeat_interleave(CELLS**2)
+    pixels, cast = (centres * sizes[:, None]).flatten(0, 1), RayCaster(cameras)
+    directions = torch.cat([cast(*some)[1] for some in zip(photos.split(1 << 18), pixels.split(1 << 18), strict=True)])
+    distances = _nearest_in_each_cell(seen or _projected(cameras, points[:_PROJECTED_POINTS]), sizes)
+    known = distances.isfinite()
+
+    # The inverse of the depth along the camera's axis is linear over a plane, so that is what is spread.
+    along_axis = -(directions * cameras.camera_to_worlds[photos, :, 2]).sum(-1).view_as(distances).clamp(max=-0.1)
+    inverse = _spread(1 / (distances * along_axis).clamp(min=1e-6), known)
+    support = torch.stack([F.max_pool2d(known.float(), 2 * reach + 1, 1, reach) for reach in range(3)]).mean(0)
+
+    chosen = known.flatten().nonzero()[:, 0]
+    chosen = chosen[torch.randperm(len(chosen), generator=torch.Generator().manual_seed(0))[:_STORED_SIGHTS]]
+    reach = distances.flatten()[chosen, None]
+    origins = cameras.camera_to_worlds[photos[chosen], :, 3]
+    sights = torch.cat([origins + directions[chosen] * reach, reach / cameras.fx[photos[chosen]]], -1)
+
+    unexplained = (directions[:, 2].view_as(distances) > 0.05) & (support == 0)
+    shows_sky = torch.tensor([_shows_sky(*pair) for pair in zip(pictures, unexplained, strict=True)])
+    distance_maps = torch.where(inverse > 0, 1 / (inverse * along_axis), 0).clamp(max=1e4)
+    return Evidence(distance_maps.half(), support.half(), _among_neighbours(shows_sky, cameras), sights)
+
+
+def _projected(cameras: Cameras, points: Float[Tensor, "point 3"]) -> Observations:
+    """For a model that does not say which photo saw which point. Hidden points lose to nearer ones later."""
+    parts = []
+    for photo, pose in enumerate(cameras.camera_to_worlds):
+        local = (points - pose[:, 3]) @ pose[:, :3]
+        x = cameras.cx[photo] - cameras.fx[photo] * local[:, 0] / local[:, 2]
+        y = cameras.cy[photo] + cameras.fy[photo] * local[:, 1] / local[:, 2]
+        inside = (local[:, 2] < 0) & (x >= 0) & (x < cameras.width[photo]) & (y >= 0) & (y < cameras.height[photo])
+        parts.append(
+            (torch.full((int(inside.sum()),), photo), torch.stack([x, y], -1)[inside], local[inside].norm(dim=-1))
+        )
+    return Observations(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def _nearest_in_each_cell(seen: Observations, sizes: Tensor) -> Float[Tensor, "photo row column"]:
+    column, row = (seen.pixel / sizes[seen.photo] * CELLS).long().clamp(0, CELLS - 1).unbind(-1)
+    nearest = torch.full((len(sizes) * CELLS**2,), torch.inf)
+    cells = (seen.photo * CELLS + row) * CELLS + column
+    return nearest.scatter_reduce_(0, cells, seen.distance, "amin").view(-1, CELLS, CELLS)
+
+
+def _spread(values: Float[Tensor, "photo row column"], known: Bool[Tensor, "photo row column"]) -> Tensor:
+    """Fill the unknown cells smoothly, by relaxation from coarse to fine."""
+    filled = values.new_zeros(len(values), 1, 1, 1)
+    for side in 2 ** np.arange(CELLS.bit_length()):
+        share, total = (F.adaptive_avg_pool2d(part[:, None], int(side)) for part in (known.float(), values * known))
+        filled = F.interpolate(filled, (int(side),) * 2, mode="bilinear")
+        for _ in range(6):
+            smoothed = F.avg_pool2d(filled, 3, 1, 1, count_include_pad=False)
+            filled = torch.where(share > 0, total / share.clamp(min=1e-9), smoothed)
+    return filled[:, 0]
+
+
+def _shows_sky(picture: UInt8[np.ndarray, "height width 3"], unexplained: Bool[Tensor, "row column"]) -> bool:
+    """Whether some of what lies above the horizon, far from any sparse point, is blue or brighter than walls get."""
+    red, green, blue = F.adaptive_avg_pool2d(torch.from_numpy(picture).permute(2, 0, 1) / 255, CELLS)
+    like_sky = ((blue > red + 0.08) & (blue > 0.4)) | (torch.minimum(green, blue) > 0.85)
+    return bool((like_sky & unexplained).float().mean() > 0.015)
+
+
+def _among_neighbours(shows_sky: Bool[Tensor, " photo"], cameras: Cameras) -> Bool[Tensor, " photo"]:
+    """A photo at night shows no sky that could be told from a wall, and one lamp is no sky. Those around it know."""
+    places, count = cameras.camera_to_worlds[:, :, 3], min(_NEIGHBOURS, len(cameras))
+    nearest = [torch.cdist(some, places).topk(count, largest=False).indices for some in places.split(1024)]
+    return shows_sky[torch.cat(nearest)].float().mean(-1) >= 0.25

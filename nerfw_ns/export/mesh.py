@@ -1,0 +1,168 @@
+"""A mesh from the depth of many views, by a truncated signed distance that they vote on.
+
+A view that sees through a point votes against it, which removes floaters, and whatever stands in the sky from only
+some places. Space is contracted as in the field, so that the subject gets most of the cells.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Float, Int64
+from nerfstudio.data.scene_box import OrientedBox
+from rich.console import Console
+from rich.progress import track
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from nerfw_ns.errors import InputError
+from nerfw_ns.kernels.spacing import to_grid
+from nerfw_ns.rendering.sampled_views import View, within
+
+REACH = 3.0
+"""Of the grid, in radii that hold four fifths of what the views show."""
+BAND = 3.0
+"""Cells before and behind a surface within which a view votes on the distance."""
+FEWEST_VOTES = 3
+SMALLEST_PIECE = 0.004
+"""A loose piece with less than this share of the faces is a floater."""
+ATTACHED = 6
+"""Unless it lies within this many cells of a large one. What held it up, such as a pole, was then too thin."""
+
+
+class Mesh(NamedTuple):
+    """In scene space."""
+
+    vertices: Float[Tensor, "vertex 3"]
+    faces: Int64[Tensor, "face 3"]
+    cell_sizes: Float[Tensor, " vertex"]
+    """How closely the surface was placed there."""
+
+
+class _Grid(NamedTuple):
+    centre: Float[Tensor, " 3"]
+    radius: float
+    """Of the subject, within which space is not contracted."""
+    extent: float
+    cells: int
+
+    def cell_of(self, points: Float[Tensor, "point 3"]) -> Int64[Tensor, "point 3"]:
+        return (to_grid((points - self.centre) / self.radius, self.extent) * (self.cells - 1)).round().long()
+
+    def place(self, indices: Float[Tensor, "point 3"]) -> tuple[Float[Tensor, "point 3"], Float[Tensor, " point"]]:
+        """The points, and the cells' sizes there."""
+        contracted = (2 * indices / (self.cells - 1) - 1) * self.extent
+        norm = contracted.abs().amax(-1, keepdim=True).clamp(min=1)
+        size = 2 * self.extent * self.radius / (self.cells - 1) / (2 - norm[:, 0]) ** 1.5
+        return self.centre + self.radius * contracted / (norm * (2 - norm)), size
+
+
+def fuse(views: Sequence[View], cells: int, most_faces: int, crop: OrientedBox | None) -> Mesh:
+    """`cells` is the side of the grid."""
+    from skimage.measure import marching_cubes
+
+    grid = _grid_for(views, cells, crop)
+    indices = _near_surfaces(views, grid).nonzero()
+    indices = indices[within(crop, grid.place(indices)[0])]
+    distances, votes = _vote(views, *grid.place(indices))
+    volume, known = torch.ones((cells,) * 3), torch.zeros((cells,) * 3, dtype=torch.bool)
+    volume[indices.unbind(-1)], known[indices.unbind(-1)] = distances, votes >= FEWEST_VOTES
+    _require(bool((volume[known] < 0).any()))
+    vertices, faces, *_ = marching_cubes(volume.numpy(), 0, allow_degenerate=False)
+    ends = (torch.from_numpy(rounding(vertices)).long().unbind(-1) for rounding in (np.floor, np.ceil))
+    faces = faces[torch.logical_and(*(known[end] for end in ends)).numpy()[faces].all(-1)]
+    _require(len(faces) > 0)
+    vertices, faces = _tidied(vertices, faces, most_faces)
+    placed, sizes = grid.place(torch.tensor(vertices, dtype=torch.float32).clamp(0, cells - 1))
+    return Mesh(placed, torch.tensor(faces, dtype=torch.int64), sizes)
+
+
+def _grid_for(views: Sequence[View], cells: int, crop: OrientedBox | None) -> _Grid:
+    """The subject is what the nearer half of each view shows."""
+    seen = [(points[within(crop, points)], view.eye.pose[:, 3]) for view in views for points in [view.points(4)]]
+    near = [points[(points - eye).norm(dim=-1).argsort()[: len(points) // 2]] for points, eye in seen]
+    everything, subject = torch.cat([points for points, _ in seen]), torch.cat(near)
+    _require(len(subject) > 0)
+    centre = subject.median(0).values
+    radius, bulk = (
+        float(np.quantile((points - centre).abs().amax(-1).numpy(), share)) + 1e-6
+        for points, share in ((subject, 0.6), (everything, 0.8))
+    )
+    return _Grid(centre, radius, 2 - radius / (REACH * max(bulk, radius)), cells)
+
+
+def _require(enough: bool) -> None:
+    if not enough:
+        raise InputError("There is too little surface for a mesh. Train for longer, or move or widen the crop.")
+
+
+def _near_surfaces(views: Sequence[View], grid: _Grid) -> Bool[Tensor, "cell cell cell"]:
+    near = torch.zeros((grid.cells,) * 3, dtype=torch.bool)
+    for view in views:
+        near[grid.cell_of(view.points()).unbind(-1)] = True
+    for axis in range(3):
+        near.select(axis, 0).zero_()  # All that lies beyond the grid has landed on its sides.
+        near.select(axis, -1).zero_()
+    for axis in (0, 1, 2, 0, 1, 2):
+        before, after = near.narrow(axis, 0, grid.cells - 1), near.narrow(axis, 1, grid.cells - 1)
+        either = before | after
+        before |= either
+        after |= either
+    return near
+
+
+def _vote(views: Sequence[View], points: Tensor, sizes: Tensor) -> tuple[Float[Tensor, " point"], Tensor]:
+    """Each point's signed distance from −1 to 1, and how many views voted on it. Closer views count for more."""
+    totals = torch.zeros(len(points), 3)
+    for view in track(views, "Fusing depth", console=Console(stderr=True)):
+        inside, ahead, pixel, at = view.look_up(points)
+        size, facing = sizes[inside], _facing(view).flatten()[at]
+        share = facing * ahead / (BAND * torch.maximum(size, pixel))
+        voting = (share > -1).float()
+        weight = voting * facing * (size / pixel).clamp(max=2)
+        totals.index_add_(0, inside, torch.stack([weight * share.clamp(-1, 1), weight, voting], -1))
+    return torch.where(totals[:, 1] > 0, totals[:, 0] / totals[:, 1], 1), totals[:, 2]
+
+
+def _facing(view: View) -> Float[Tensor, "height width"]:
+    """The cosine between each ray and its surface's normal. Without it, ground seen at a low angle has no inside.
+
+    Of the steps to a pixel's two neighbours the smaller counts, so that an outline is not taken for a slope.
+    """
+    logs = F.pad(view.distance.log()[None], (1, 1, 1, 1), mode="reflect")[0]
+    down, across = (logs.diff(dim=axis).abs().nan_to_num(0, torch.inf) for axis in (0, 1))
+    steps = torch.hypot(down[1:].minimum(down[:-1])[:, 1:-1], across[:, 1:].minimum(across[:, :-1])[1:-1])
+    slopes = torch.where(view.distance.isfinite() & steps.isfinite(), view.eye.focal * steps, 0)
+    return (1 + slopes.square()).rsqrt().clamp(min=0.01)
+
+
+def _tidied(vertices: np.ndarray, faces: np.ndarray, most_faces: int) -> tuple[np.ndarray, np.ndarray]:
+    """Without small loose pieces, smoothed and decimated. It works in the grid, where all cells are of one size."""
+    import open3d as o3d
+
+    mesh = o3d.geometry.TriangleMesh(
+        o3d.utility.Vector3dVector(vertices.astype(float)), o3d.utility.Vector3iVector(faces)
+    )
+    pieces, counts, _ = map(np.asarray, mesh.cluster_connected_triangles())
+    kept = counts >= min(SMALLEST_PIECE * len(faces), counts.max())
+    corners, loose = vertices[faces[:, 0]], ~kept[pieces] & (counts[pieces] >= 60)
+    kept[pieces[loose][KDTree(corners[kept[pieces]]).query(corners[loose])[0] < ATTACHED]] = True
+    mesh.remove_triangles_by_mask(~kept[pieces])
+    mesh = mesh.remove_unreferenced_vertices().filter_smooth_taubin(3).simplify_quadric_decimation(most_faces)
+    mesh = mesh.remove_degenerate_triangles().remove_unreferenced_vertices()
+    return np.asarray(mesh.vertices), np.asarray(mesh.triangles)
+
+
+def sight_lines(mesh: Mesh, views: Sequence[View]) -> Float[Tensor, "vertex 3"]:
+    """From each vertex towards the views that see it, on average. The field's colour is best known from there."""
+    total = torch.zeros_like(mesh.vertices)
+    for view in views:
+        inside, ahead, pixel, _ = view.look_up(mesh.vertices)
+        seen = ahead.abs() < 2 * BAND * torch.maximum(mesh.cell_sizes[inside], pixel)
+        towards = F.normalize(view.eye.pose[:, 3] - mesh.vertices[inside], dim=-1)
+        total[inside] += towards * ((seen + 1e-3) / pixel)[:, None]
+    return F.normalize(total + torch.tensor([0, 0, 1e-9]), dim=-1)

@@ -1,0 +1,96 @@
+"""A photo in another look. The field says how the light changes, and the photo keeps its own size and detail."""
+
+import cv2
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from nerfw_ns.localization.locator import Located
+from nerfw_ns.localization.static_view import Pixels, blurred, clear_share, run_side, sized, trace
+from nerfw_ns.models.base import WildModel
+from nerfw_ns.rendering.looks import Look
+from nerfw_ns.rendering.views import resized
+
+Picture = Float[np.ndarray, "height width 3"]
+Weights = Float[np.ndarray, "height width 1"]
+_SKY_TOLERANCE = 0.15
+"""A pixel this close to the sky's colour may be sky."""
+_BLACK = 0.04
+"""Added to both sides of a ratio of colours, because that of two dark ones is noise."""
+_MOST_GAIN = 2.5
+"""The photo's detail grows by no more than this. The rest of a brighter light is added, so that grain stays small."""
+_EDGE = 0.05
+"""Colours that differ by more than this within a few pixels may be lit differently, as a roof and the sky are."""
+_STRIP_PIXELS = 1 << 18
+
+
+def relight(model: WildModel, pixels: Pixels, located: Located, look: Look) -> UInt8[np.ndarray, "height width 3"]:
+    """`pixels` are the located photo's, at any size."""
+    height, width = pixels.shape[:2]
+    size = sized((width, height), min(max(width, height), run_side(model)))
+    backdrop = trace(model, resized(located.camera, *size))
+    before, after = (backdrop.shade(light, clouds=False).numpy() for light in (located.look, look))
+    small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+    photo, opacity = small[..., :3].astype(np.float32) / 255, backdrop["accumulation"]
+    before, after = _without_fringe(before, after, photo, opacity)
+    cloud = (1 - opacity) * ((photo - before).mean(-1, keepdims=True) > 0)  # People against the sky are darker.
+    clear = np.maximum(clear_share(before, small)[..., None], cloud)
+
+    gain = _gain(before, after)
+    # What stands before the place takes the light of the surfaces around it, but not the pattern of those behind it.
+    around = _gain(_mean_over(opacity, before), _mean_over(opacity, after))
+    relit = clear * (after + gain * (photo - before)) + (1 - clear) * around * photo
+    return _mapped(pixels, _colour_maps(photo, relit, clear * gain + (1 - clear) * around))
+
+
+def _gain(before: Picture, after: Picture) -> Picture:
+    return ((after + _BLACK) / (before + _BLACK)).clip(max=_MOST_GAIN)
+
+
+def _mean_over(weights: Weights, picture: Picture) -> Picture:
+    """The colour of the weighted pixels in a wide neighbourhood."""
+    reach, weights = max(picture.shape) / 12, weights + 1e-4
+    return blurred(weights * picture, reach) / blurred(weights, reach)
+
+
+def _without_fringe(before: Picture, after: Picture, photo: Picture, opacity: Weights) -> tuple[Picture, Picture]:
+    """Fields keep sky-coloured density along roofs, which shows in an unusual look. Give it the sky's colour there."""
+    old_sky, new_sky = (_mean_over(1 - opacity, render) for render in (before, after))
+    is_sky = np.ones_like(opacity)
+    for picture, sky in ((photo, old_sky), (after, new_sky)):
+        is_sky /= 1 + (np.abs(picture - sky).mean(-1, keepdims=True) / _SKY_TOLERANCE) ** 4
+    fringe = is_sky * (3 * opacity).clip(0, 1) * (20 * blurred(1 - opacity, max(photo.shape) / 12)).clip(0, 1)
+    return before + fringe * (old_sky - before), after + fringe * (new_sky - after)
+
+
+def _colour_maps(photo: Picture, relit: Picture, gain: Picture) -> Float[np.ndarray, "height width 3 4"]:
+    """Around each pixel, the affine map of colours that best turns the photo into `relit`: a guided filter.
+
+    Where the photo is plain, the data say nothing about the slope, and it is `gain`.
+    """
+
+    def near(values: np.ndarray) -> np.ndarray:
+        return blurred(values.reshape(*photo.shape[:2], -1), 1).reshape(values.shape)
+
+    def covariance(first: Picture, second: Picture) -> np.ndarray:
+        return near(first[..., None] * second[..., None, :]) - near(first)[..., None] * near(second)[..., None, :]
+
+    prior = _EDGE**2 * np.eye(3, dtype=np.float32)
+    slopes = (covariance(relit, photo) + near(gain)[..., None] * prior) @ np.linalg.inv(
+        covariance(photo, photo) + prior
+    )
+    return np.concatenate([slopes, near(relit)[..., None] - slopes @ near(photo)[..., None]], -1)
+
+
+def _mapped(pixels: Pixels, maps: Float[np.ndarray, "row column 3 4"]) -> UInt8[np.ndarray, "height width 3"]:
+    """Interpolate the maps to every pixel and apply them, strip by strip."""
+    (height, width), rows = pixels.shape[:2], len(maps)
+    wide = cv2.resize(maps.reshape(rows, -1, 12), (width, rows), interpolation=cv2.INTER_LINEAR)
+    result, step = np.empty((height, width, 3), np.uint8), max(1, _STRIP_PIXELS // width)
+    for top in range(0, height, step):
+        rgb = pixels[top : top + step, :, :3].astype(np.float32)
+        place = ((top + np.arange(len(rgb), dtype=np.float32) + 0.5) * rows / height - 0.5).clip(0, rows - 1)
+        above, share = place.astype(int), (place % 1)[:, None, None]
+        strip = (wide[above] * (1 - share) + wide[np.minimum(above + 1, rows - 1)] * share).reshape(*rgb.shape, 4)
+        colours = np.einsum("hwij,hwj->hwi", strip[..., :3], rgb) + 255 * strip[..., 3]
+        result[top : top + step] = colours.round().clip(0, 255)
+    return result

@@ -1,0 +1,92 @@
+"""What a report finds out about a run: the evidence for its verdict."""
+
+from __future__ import annotations
+
+from statistics import fmean
+from typing import Any
+
+import torch
+from jaxtyping import Bool, UInt8
+from nerfstudio.cameras.cameras import Cameras
+from rich.console import Console
+from rich.progress import track
+from torch import Tensor
+
+from nerfw_ns.errors import InputError
+from nerfw_ns.rendering.opened_run import Source
+from nerfw_ns.rendering.views import rays_of
+from nerfw_ns.report.coverage import coverage_of, is_thin
+from nerfw_ns.report.photos import Glance, glance_at, nearest_training_photo, stand_in_psnr
+from nerfw_ns.report.verdict import Findings, gain_by_doubling
+
+MOST_PHOTOS = 600
+WORST = 5
+STANDS_OUT = 2.0
+"""A photo's pose is suspected only if it scores this many dB below the median."""
+
+
+def _spread(size: int, count: int) -> list[int]:
+    return torch.linspace(0, size - 1, min(count, size)).round().long().tolist()
+
+
+class Examination:
+    """Of more than `MOST_PHOTOS` training photos, it looks at an even sample."""
+
+    def __init__(self, pipeline: Source) -> None:
+        self.pipeline, self.scene, count = pipeline, pipeline.scene, len(pipeline.scene.train_names)
+        photos = _spread(count, MOST_PHOTOS)
+        self.glances = [
+            glance_at(pipeline.model, photo, self.picture(photo))
+            for photo in track(photos, "Examining photos", console=Console(stderr=True), transient=True)
+        ]
+        self.views = [glance.view for glance in self.glances]
+        self.coverage = coverage_of(self.views)
+        ranked = sorted(self.glances, key=lambda glance: glance.psnr)
+        self.usual_psnr = ranked[len(ranked) // 2].psnr
+        self.worst = [(glance, self._cause(glance)) for glance in ranked[:WORST]]
+        self.yardsticks = {
+            self.scene.names[photo]: stand_in_psnr(
+                self.picture(nearest_training_photo(self.scene, photo)), pixels, self.scene.protocol
+            )
+            for photo in self.scene.splits["test"]
+            if (pixels := self.pixels(photo)) is not None
+        }
+
+    def pixels(self, photo: int) -> UInt8[Tensor, "height width 4"] | None:
+        try:
+            return self.pipeline.pixels(photo)
+        except InputError:
+            return None
+
+    def picture(self, photo: int) -> UInt8[Tensor, "height width 3"]:
+        """A training photo, or its thumbnail if it is gone."""
+        pixels = self.pixels(photo)
+        return torch.from_numpy(self.scene.thumbnail(photo)) if pixels is None else pixels[..., :3]
+
+    def thin_pixels(self, camera: Cameras, outputs: dict[str, Tensor]) -> Bool[Tensor, "height width"]:
+        """Of a render."""
+        rays = rays_of(self.pipeline.model, camera)
+        points = (rays.origins + rays.directions * outputs["depth"]).flatten(0, 1).cpu()
+        return is_thin(points, self.views).view(rays.shape) & (outputs["accumulation"][..., 0].cpu() > 0.5)
+
+    def findings(self, scores: dict[str, Any] | None, history: list[dict[str, float]]) -> Findings:
+        means, cameras = scores["mean"] if scores else {}, self.scene.cameras
+        complete = self.yardsticks and len(self.yardsticks) == len(self.scene.splits["test"])
+        suspects = [glance for glance, cause in self.worst if cause in ("pose", "unrelated")]
+        return Findings(
+            psnr=means.get("psnr"),
+            ssim=means.get("ssim"),
+            yardstick=fmean(self.yardsticks.values()) if complete else None,
+            gain=gain_by_doubling(history),
+            thin_share=_share(self.coverage.thin),
+            misplaced=[self.scene.names[each.photo] for each in suspects if each.psnr < self.usual_psnr - STANDS_OUT],
+            side=int(torch.maximum(cameras.width, cameras.height).median()),
+            downscale_factor=self.scene.downscale_factor,
+        )
+
+    def _cause(self, glance: Glance) -> str:
+        return glance.cause(_share(is_thin(glance.view.points(2), self.views)))
+
+
+def _share(flags: Bool[Tensor, " flag"]) -> float:
+    return int(flags.sum()) / max(1, len(flags))

@@ -1,0 +1,182 @@
+"""One HTML page about a run, with its pictures inside it. Its words and layout are in `report.html`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import UInt8
+from rich.console import Console
+from rich.progress import track
+from torch import Tensor
+
+from nerfw_ns.evaluation.metrics import MS_SSIM_MIN_SIDE
+from nerfw_ns.evaluation.pictures import panels
+from nerfw_ns.evaluation.scoring import METRICS, TITLES, to_uint8
+from nerfw_ns.files import output_file
+from nerfw_ns.messages import counted
+from nerfw_ns.models.base import Outputs, WildModel
+from nerfw_ns.rendering.data_urls import jpeg_url
+from nerfw_ns.rendering.looks import DEFAULT, LookBook
+from nerfw_ns.rendering.opened_run import Source
+from nerfw_ns.rendering.orbit import Orbit
+from nerfw_ns.rendering.templates import fill
+from nerfw_ns.rendering.views import ViewRenderer, rays_of, shrunk_into
+from nerfw_ns.report import charts, verdict
+from nerfw_ns.report.coverage import FEW
+from nerfw_ns.report.examination import Examination, _spread
+from nerfw_ns.report.photos import CAUSES
+
+PICTURE_SIDE = 400
+LOOK_SIZE = (320, 240)
+CURVE_POINTS = 200
+_LABELS = {name: title for name, (title, _) in TITLES.items()}
+_LABELS |= {"beta": "β", "lpips_alex": "LPIPS (AlexNet)", "lpips_vgg": "LPIPS (VGG)"}
+_TESTS_SHOWN = 12
+_Picture = UInt8[np.ndarray, "height width 3"]
+
+
+def write_report(pipeline: Source, path: Path, num_photos: int = 6, num_looks: int = 12) -> None:
+    run = pipeline.run
+    assert run is not None
+    with output_file(path) as draft:
+        record, examined, book = pipeline.training_record(), Examination(pipeline), LookBook(pipeline.model, run)
+        scores, (saved, damaged) = _scores(examined, run), book.readable()
+        rows, found = [scores["mean"], *scores["photos"]] if scores else [], examined.findings(scores, record.history)
+        for problem in damaged.values():
+            print(f"Warning: {problem}")
+        page = fill(
+            "report/report.html",
+            title=pipeline.datamanager.get_datapath().name,
+            scene=pipeline.scene,
+            config=pipeline.model.config,
+            record=record,
+            found=found,
+            verdict=verdict,
+            examined=examined,
+            scores=scores,
+            metrics=[metric for metric in METRICS if any(metric in row for row in rows)],
+            tests=_tests(examined, scores),
+            worst=_worst(examined),
+            coverage=_coverage(examined),
+            curves=_curves(record.history),
+            strips=_strips(examined, num_photos),
+            looks=_looks(book, saved, num_looks) if num_looks else [],
+            damaged=list(damaged),
+            labels=_LABELS | {"lpips": _LABELS[f"lpips_{(scores or {}).get('lpips_net', 'alex')}"]},
+            limits={"few": FEW, "ms_ssim": MS_SSIM_MIN_SIDE},
+            counted=counted,
+        )
+        draft.write_text(page, "utf8")
+
+
+def _scores(examined: Examination, run: Path) -> dict[str, Any] | None:
+    """The stored scores if they are current, else new ones, which need every test photo."""
+    pipeline, tests = examined.pipeline, examined.scene.splits["test"]
+    scores = _current_scores(pipeline, run)
+    if scores or not tests or len(examined.yardsticks) < len(tests):
+        return scores
+    mean = pipeline.get_average_eval_image_metrics()
+    return _current_scores(pipeline, run) or {"mean": mean, "photos": [], "lpips_net": pipeline.model.config.lpips_net}
+
+
+def _current_scores(pipeline: Source, run: Path) -> dict[str, Any] | None:
+    """What `ns-eval` wrote, unless it is of another step, size or set of photos."""
+    scene = pipeline.scene
+    try:
+        scores = json.loads((run / "scores.json").read_text("utf8"))
+        stored = (scores["step"], scores["downscale_factor"], [photo["name"] for photo in scores["photos"]])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    present = (pipeline.model.step, scene.downscale_factor, [scene.names[photo] for photo in scene.splits["test"]])
+    return scores if stored == present else None
+
+
+def _tests(examined: Examination, scores: dict[str, Any] | None) -> list[dict[str, Any]]:
+    """Test photos beside their renders, the worst first. Of many, an even spread."""
+    scene, psnrs = examined.scene, {row["name"]: row["psnr"] for row in scores["photos"]} if scores else {}
+    photos = [photo for photo in scene.splits["test"] if scene.names[photo] in examined.yardsticks]
+    photos.sort(key=lambda photo: psnrs.get(scene.names[photo], 0))
+    pairs = []
+    for photo in (photos[at] for at in _spread(len(photos), _TESTS_SHOWN)):
+        name, pixels = scene.names[photo], examined.pipeline.pixels(photo)[..., :3]
+        pairs.append({"name": name, "psnr": psnrs.get(name), "pictures": _pair(examined, photo, pixels)})
+    return pairs
+
+
+def _worst(examined: Examination) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": examined.scene.names[glance.photo],
+            "psnr": glance.psnr,
+            "cause": CAUSES[cause],
+            "pictures": _pair(examined, glance.photo, examined.picture(glance.photo)),
+        }
+        for glance, cause in examined.worst
+    ]
+
+
+def _pair(examined: Examination, photo: int, pixels: UInt8[Tensor, "height width 3"]) -> list[dict[str, str]]:
+    render = to_uint8(_rendered(examined.pipeline.model, photo)["rgb"])
+    return [_figure(pixels.numpy(), "photo"), _figure(render.numpy(), "render")]
+
+
+def _rendered(model: WildModel, photo: int) -> Outputs:
+    camera = model.scene.camera(photo)
+    if max(int(camera.width), int(camera.height)) > PICTURE_SIDE:
+        camera = shrunk_into(camera, PICTURE_SIDE, PICTURE_SIDE)
+    return model.render(rays_of(model, camera), model.look_of(photo), photo)
+
+
+def _coverage(examined: Examination) -> list[dict[str, str]]:
+    """The place from above, and views along the default flight, with what few photos see in a colour."""
+    model, scene, figures = examined.pipeline.model, examined.scene, []
+    flight, places = Orbit(scene).cameras(4, *LOOK_SIZE), scene.cameras.camera_to_worlds[: len(scene.train_names), :, 3]
+    plan = charts.plan(examined.coverage, places.numpy(), flight.camera_to_worlds[0, :, 0].numpy())
+    for at in (3, 1):
+        outputs = model.render(rays_of(model, flight[at : at + 1]), model.looks.default())
+        picture, thin = to_uint8(outputs["rgb"]), examined.thin_pixels(flight[at : at + 1], outputs)
+        picture[thin] = picture[thin] // 2 + torch.tensor(charts.THIN_COLOUR, dtype=torch.uint8) // 2
+        figures.append(_figure(picture.numpy(), "from the default flight"))
+    return [{"url": charts.url_of(plan), "caption": "from above", "inset": ""}, *figures]
+
+
+def _curves(history: list[dict[str, float]]) -> dict[str, str]:
+    """A chart of each logged quantity, as a data URL."""
+    names = [name for name in dict.fromkeys(name for row in history for name in row) if name not in ("step", "seconds")]
+    return {name: charts.url_of(charts.curve(history, name, CURVE_POINTS)) for name in names}
+
+
+def _strips(examined: Examination, count: int) -> list[dict[str, Any]]:
+    """Evenly spread training photos, each beside the layers that the model separates it into."""
+    strips, photos = [], _spread(len(examined.scene.train_names), count)
+    for photo in track(photos, "Rendering photos", console=Console(stderr=True), transient=True):
+        layers = panels(_rendered(examined.pipeline.model, photo))
+        pictures = [_figure(examined.picture(photo).numpy(), "photo")]
+        pictures += [_figure(to_uint8(layer).numpy(), _LABELS.get(key, key)) for key, layer in layers.items()]
+        strips.append({"name": examined.scene.names[photo], "pictures": pictures})
+    return strips
+
+
+def _looks(book: LookBook, saved: list[str], count: int) -> list[dict[str, str]]:
+    """One view in the default look, then in the saved ones, then in those of the most varied photos."""
+    model, scene = book.model, book.model.scene
+    renderer, home = ViewRenderer(model), Orbit(scene).cameras(1, *LOOK_SIZE)
+
+    def view(name: str) -> _Picture:
+        return to_uint8(renderer.render(home, book.find(name))["rgb"]).numpy()
+
+    figures = [_figure(view(DEFAULT), DEFAULT)]
+    if model.config.use_appearance:
+        figures += [_figure(view(name), name) for name in saved[: count - 1]]
+        words = {photos[0]: f"{word}: " for word, photos in book.words().items()}
+        for photo in book.lights().varied(count)[: count - len(figures)]:
+            name = scene.names[photo]
+            figures.append(_figure(view(name), words.get(photo, "") + name, scene.thumbnail(photo)))
+    return figures
+
+
+def _figure(picture: _Picture, caption: str, inset: _Picture | None = None) -> dict[str, str]:
+    inset_url = "" if inset is None else jpeg_url(inset, PICTURE_SIDE)
+    return {"url": jpeg_url(picture, PICTURE_SIDE), "caption": caption, "inset": inset_url}
