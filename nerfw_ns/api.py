@@ -23,7 +23,7 @@ from nerfw_ns.localization.locator import Locator
 from nerfw_ns.localization.posed_photo import fit_new_photo
 from nerfw_ns.localization.relighting import relight
 from nerfw_ns.localization.static_view import read_upright
-from nerfw_ns.plates.writer import _Maker, write_plates
+from nerfw_ns.plates.writer import PlateMaker, write_plates
 from nerfw_ns.presets import PRESETS
 from nerfw_ns.rendering.flythrough import render_video
 from nerfw_ns.rendering.looks import DEFAULT, LookBook, blend_through
@@ -99,8 +99,8 @@ class Run:
         return Orbit(self._scene)
 
     @cached_property
-    def _maker(self) -> _Maker:
-        return _Maker(self.pipeline, self._locator)
+    def _maker(self) -> PlateMaker:
+        return PlateMaker(self.pipeline, self._locator)
 
     def photos(self, split: Literal["train", "val", "test"] | None = None) -> list[str]:
         """The names of one split's photos, or of all."""

@@ -103,7 +103,9 @@ def _check_and_time(options: Gpu, backend: str, batches: int = 1) -> Row:
         trainer = _trainer(options, backend, Path(scratch), batches=batches)
         model, rays = trainer.pipeline.train().model, trainer.pipeline.datamanager.get_train_rays_per_batch()
         config, compiler = model.config, model.kernels().compiler
-        sizes = Sizes(256, config.num_samples, config.proposal_bins, config.hidden_size, model.geometry.grid.layout)
+        sizes = Sizes(
+            256, config.num_samples, config.proposal_bins, config.hidden_size, model.field.geometry.grid.layout
+        )
         differences = compare(model.kernels(), model.device, sizes)
         warmup, steps = (1, 2) if options.smoke else (20, 100)
         rates = []

@@ -17,7 +17,7 @@ class Reframe:
 
     def main(self) -> None:
         from nerfw_ns.export.reframe import reframe_exports
-        from nerfw_ns.scene import Scene
+        from nerfw_ns.migrations.scene import load_scene
 
-        scene = Scene.load(self.load_config if self.load_config.is_dir() else self.load_config.parent)
+        scene = load_scene(self.load_config if self.load_config.is_dir() else self.load_config.parent)
         print(f"Wrote {', '.join(reframe_exports(scene, self.exports, self.output_path))} to {self.output_path}.")

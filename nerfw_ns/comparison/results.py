@@ -14,7 +14,8 @@ from nerfw_ns.engine.runs import open_run
 from nerfw_ns.errors import InputError
 from nerfw_ns.evaluation.scoring import METRICS
 from nerfw_ns.host.help import IDLE_FLAGS
-from nerfw_ns.scene import SCENE_FILE, Scene
+from nerfw_ns.migrations.scene import load_scene
+from nerfw_ns.scene import SCENE_FILE
 from nerfw_ns.settings import settings_of
 from nerfw_ns.storage import load_file
 
@@ -88,7 +89,7 @@ def read_result(run: Path) -> Result:
     data = Path(config.pipeline.datamanager.data or config.pipeline.datamanager.dataparser.data)
     return Result(
         run=run,
-        content=Content(Scene.load(run), [value for flag, value in settings.items() if flag.startswith("--perturb")]),
+        content=Content(load_scene(run), [value for flag, value in settings.items() if flag.startswith("--perturb")]),
         folder=(data.parent if data.suffix.lower() == ".json" or data.name == "dense" else data).name,
         method=str(config.method_name),
         seed=config.machine.seed,

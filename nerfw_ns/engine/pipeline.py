@@ -38,7 +38,7 @@ from nerfw_ns.evaluation.scoring import (
 )
 from nerfw_ns.files import check_output, output_file
 from nerfw_ns.models.base import Outputs, WildModel, WildModelConfig
-from nerfw_ns.rendering.camera_path import _read_look
+from nerfw_ns.rendering.camera_path import read_look
 from nerfw_ns.rendering.looks import LookBook
 from nerfw_ns.rendering.opened_run import TrainingRecord
 from nerfw_ns.rendering.views import rays_of, shrunk_into
@@ -142,7 +142,7 @@ class NerfwPipeline(VanillaPipeline):
         checkpoints.unpack_model(self.model, loaded_state, f"The checkpoint in {self.run}")
         self.model.update_to_step(step)
         self._fitted, self._aligned = {}, {}
-        if (path := host.rendered_camera_path()) and self.run and (mix := _read_look(path)):
+        if (path := host.rendered_camera_path()) and self.run and (mix := read_look(path)):
             self.model._path_look = LookBook(self.model, self.run).mix(mix)
 
     def training_record(self) -> TrainingRecord:

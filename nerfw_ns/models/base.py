@@ -131,6 +131,10 @@ class WildModel(HostedModel):
         """Learning rates of the optimiser groups that a configuration need not list."""
         return {}
 
+    def recogniser(self) -> torch.nn.Module | None:
+        """If the run has learnt one: from a patch's DINOv2 features to the probability that it shows an occluder."""
+        return None
+
     def update_to_step(self, step: int) -> None:
         self.step = step
 

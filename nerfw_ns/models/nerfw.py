@@ -157,6 +157,9 @@ class NerfwModel(WildModel):
                 groups.setdefault(name, []).extend(value for value in parameters if value.requires_grad)
         return {name: parameters for name, parameters in groups.items() if parameters}
 
+    def recogniser(self) -> nn.Module | None:
+        return self.transient.recogniser if getattr(self.transient, "taught", False) else None
+
     def default_rates(self) -> dict[str, float]:
         return {name: rate for part in self.parts() for name, rate in part.RATES.items()}
 

@@ -12,7 +12,6 @@ from nerfstudio.utils.rich_utils import CONSOLE
 from torch import Tensor
 
 from nerfw_ns.evaluation.scoring import to_uint8
-from nerfw_ns.fields.recognition import RecognisedLayers
 from nerfw_ns.localization.static_view import sized
 from nerfw_ns.plates.alignment import registered, relit
 from nerfw_ns.plates.compositing import Pixels, composite, outline
@@ -115,15 +114,14 @@ class Cleaner:
     def _recognise(self, rgb: np.ndarray) -> Plane | None:
         if self._recogniser is None:
             return None
-        dino, part = self._recogniser
-        return resize(part.recogniser(dino(rgb, _PATCHES)).cpu().numpy(), size_of(rgb))
+        dino, classify = self._recogniser
+        return resize(classify(dino(rgb, _PATCHES)).cpu().numpy(), size_of(rgb))
 
     @cached_property
-    def _recogniser(self) -> tuple[Dino, RecognisedLayers] | None:
-        part = getattr(self.source.model, "transient", None)
-        if not isinstance(part, RecognisedLayers) or not part.taught:
+    def _recogniser(self) -> tuple[Dino, torch.nn.Module] | None:
+        if (classify := self.source.model.recogniser()) is None:
             return None
         dino = load_dino(self.source.model.device, fetch=True)
         way = f"are rougher than they could be, because {dino}" if isinstance(dino, str) else f"use features of {MODEL}"
         CONSOLE.print(f"Mattes {way}.", markup=False, highlight=False, soft_wrap=True)
-        return None if isinstance(dino, str) else (dino, part)
+        return None if isinstance(dino, str) else (dino, classify)

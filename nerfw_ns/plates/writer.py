@@ -41,7 +41,7 @@ def write_plates(
 
     New photos that cannot be located are named in an `InputError`, after the others have been written.
     """
-    own, maker, refused = output_stems(pipeline.scene.names), _Maker(pipeline), []
+    own, maker, refused = output_stems(pipeline.scene.names), PlateMaker(pipeline), []
     stems = [*(own[photo] for photo in photos), *output_stems([path.name for path in new_photos])]
     for stem, path in zip(stems[len(photos) :], new_photos, strict=True):
         if stem.casefold() in map(str.casefold, stems[: len(photos)]):
@@ -97,11 +97,11 @@ def make_plates(
     pipeline: Source, photo: int | Path, full_size: bool = False, remove: Path | None = None, keep: Path | None = None
 ) -> dict[str, np.ndarray]:
     """`static`, `matte`, `cleaned`, `unseen` and `depth`, of a photo of the run or of a file from outside it."""
-    maker = _Maker(pipeline)
+    maker = PlateMaker(pipeline)
     return maker.plates(*maker.subject(photo, full_size), remove, keep)
 
 
-class _Maker:
+class PlateMaker:
     def __init__(self, source: Source, locator: Locator | None = None) -> None:
         self.source, self.clean, self.locator = source, Cleaner(source), locator or Locator(source.model)
 

@@ -69,7 +69,7 @@ def read_camera_path(path: Path) -> CameraPath:
     return _read(path, _parse)
 
 
-def _read_look(path: Path) -> _Mix | None:
+def read_look(path: Path) -> _Mix | None:
     """Only that, for `ns-render`, which takes more kinds of camera."""
     return _read(path, _look)
 

@@ -17,6 +17,7 @@ from torch import Tensor
 from nerfw_ns.capture.names import NameIndex
 from nerfw_ns.errors import InputError
 from nerfw_ns.files import staged_file
+from nerfw_ns.migrations.looks import upgrade_look
 from nerfw_ns.models.base import WildModel
 from nerfw_ns.rendering.look_groups import WORDS, Lights
 from nerfw_ns.rendering.photo_names import find_photo
@@ -130,7 +131,8 @@ class LookBook:
     def _load(self, path: Path) -> Look:
         state = load_file(path)
         check_version(state.get("format_version") if isinstance(state, dict) else None, path)
-        code = state.get("code")
+        if isinstance(code := state.get("code"), Tensor):
+            code = upgrade_look(code, state["format_version"], self.model)
         if not isinstance(code, Tensor) or code.shape != self.model.looks.codes.shape[1:] or not code.isfinite().all():
             raise InputError(f"{path} is not a look of this run. Delete it and save the look again.")
         return code.to(self.model.looks.codes)
