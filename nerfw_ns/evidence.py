@@ -5,18 +5,18 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Bool, Float
 from nerfstudio.cameras.cameras import Cameras
 from torch import Tensor
 
 from nerfw_ns.capture.records import Observations
+from nerfw_ns.fields.sky import photos_outdoors
 from nerfw_ns.rays import RayCaster
 
 CELLS = 32
 """Across each photo, in both directions."""
-_STORED_SIGHTS = 16384
+_STORED_FOOTPRINTS = 16384
 _PROJECTED_POINTS = 4096
-_NEIGHBOURS = 12
 
 
 class Evidence(NamedTuple):
@@ -25,8 +25,8 @@ class Evidence(NamedTuple):
     support_maps: Float[Tensor, "photo row column"]
     """1 at the points that it saw, falling to 0 three cells away."""
     open_sky: Bool[Tensor, " photo"]
-    """Whether the photo was taken under the sky."""
-    sights: Float[Tensor, "sight 4"]
+    """Whether the photo was taken under the sky, as `fields/sky.py` decides."""
+    footprints: Float[Tensor, "point 4"]
     """Points, spread as the photos' pixels are, each with the width that a pixel had there."""
 
 
@@ -48,15 +48,19 @@ def gather_evidence(
     support = torch.stack([F.max_pool2d(known.float(), 2 * reach + 1, 1, reach) for reach in range(3)]).mean(0)
 
     chosen = known.flatten().nonzero()[:, 0]
-    chosen = chosen[torch.randperm(len(chosen), generator=torch.Generator().manual_seed(0))[:_STORED_SIGHTS]]
+    chosen = chosen[torch.randperm(len(chosen), generator=torch.Generator().manual_seed(0))[:_STORED_FOOTPRINTS]]
     reach = distances.flatten()[chosen, None]
     origins = cameras.camera_to_worlds[photos[chosen], :, 3]
-    sights = torch.cat([origins + directions[chosen] * reach, reach / cameras.fx[photos[chosen]]], -1)
+    footprints = torch.cat([origins + directions[chosen] * reach, reach / cameras.fx[photos[chosen]]], -1)
 
-    unexplained = (directions[:, 2].view_as(distances) > 0.05) & (support == 0)
-    shows_sky = torch.tensor([_shows_sky(*pair) for pair in zip(pictures, unexplained, strict=True)])
+    colours = torch.stack(
+        [F.adaptive_avg_pool2d(torch.from_numpy(one).permute(2, 0, 1) / 255, CELLS) for one in pictures]
+    )
+    open_sky = photos_outdoors(
+        colours, directions[:, 2].view_as(distances), support > 0, cameras.camera_to_worlds[:, :, 3]
+    )
     distance_maps = torch.where(inverse > 0, 1 / (inverse * along_axis), 0).clamp(max=1e4)
-    return Evidence(distance_maps.half(), support.half(), _among_neighbours(shows_sky, cameras), sights)
+    return Evidence(distance_maps.half(), support.half(), open_sky, footprints)
 
 
 def _projected(cameras: Cameras, points: Float[Tensor, "point 3"]) -> Observations:
@@ -90,17 +94,3 @@ def _spread(values: Float[Tensor, "photo row column"], known: Bool[Tensor, "phot
             smoothed = F.avg_pool2d(filled, 3, 1, 1, count_include_pad=False)
             filled = torch.where(share > 0, total / share.clamp(min=1e-9), smoothed)
     return filled[:, 0]
-
-
-def _shows_sky(picture: UInt8[np.ndarray, "height width 3"], unexplained: Bool[Tensor, "row column"]) -> bool:
-    """Whether some of what lies above the horizon, far from any sparse point, is blue or brighter than walls get."""
-    red, green, blue = F.adaptive_avg_pool2d(torch.from_numpy(picture).permute(2, 0, 1) / 255, CELLS)
-    like_sky = ((blue > red + 0.08) & (blue > 0.4)) | (torch.minimum(green, blue) > 0.85)
-    return bool((like_sky & unexplained).float().mean() > 0.015)
-
-
-def _among_neighbours(shows_sky: Bool[Tensor, " photo"], cameras: Cameras) -> Bool[Tensor, " photo"]:
-    """A photo at night shows no sky that could be told from a wall, and one lamp is no sky. Those around it know."""
-    places, count = cameras.camera_to_worlds[:, :, 3], min(_NEIGHBOURS, len(cameras))
-    nearest = [torch.cdist(some, places).topk(count, largest=False).indices for some in places.split(1024)]
-    return shows_sky[torch.cat(nearest)].float().mean(-1) >= 0.25

@@ -21,11 +21,8 @@ _GRID_SAMPLING: dict[str, Any] = {"sparse_share": 0.0625, "pixel_candidates": 3}
 def nerfw_config(cuda: bool) -> NerfwTrainerConfig:
     if not cuda:
         model = NerfwModelConfig(eval_num_rays_per_chunk=8192)
-        config = _config(
-            "nerfw", cuda, model, _grid_optimizers(model, cuda), steps=8_000, rays=3072, max_side=CPU_MAX_SIDE
-        )
-        config.sized_for_steps = config.max_num_iterations
-        return config
+        optimizers = _grid_optimizers(model, cuda)
+        return _config("nerfw", cuda, model, optimizers, steps=8_000, rays=3072, max_side=CPU_MAX_SIDE, grows=True)
     model = NerfwModelConfig(
         eval_num_rays_per_chunk=32768,
         levels=12,
@@ -98,6 +95,7 @@ def _config(
     steps: int,
     rays: int,
     max_side: int,
+    grows: bool = False,
 ) -> NerfwTrainerConfig:
     data = NerfwDataManagerConfig(
         dataparser=NerfwDataParserConfig(max_side=max_side),
@@ -108,6 +106,7 @@ def _config(
         method_name=name,
         machine=MachineConfig(device_type="cuda" if cuda else "cpu"),
         max_num_iterations=steps,
+        sized_for_steps=steps if grows else None,
         steps_per_save=0 if cuda else 2000,
         steps_per_eval_image=0 if cuda else 2000,
         minutes_per_save=2.0 if cuda else None,

@@ -16,7 +16,7 @@ from nerfstudio.cameras.cameras import Cameras
 from PIL import Image
 from torch import Tensor
 
-from nerfw_ns.storage import FORMAT_VERSION, check_version, load_file, save_file
+from nerfw_ns.storage import FORMAT_VERSION, save_file
 
 SCENE_FILE = "scene.pt"
 Split = Literal["train", "val", "test"]
@@ -40,8 +40,6 @@ class Scene:
     """Sparse points in random order: all, a sample of very many, or none."""
     ground: Float[Tensor, " 4"] | None
     """(n, d) of the plane n · x + d = 0 on which the photographers stand, with n upward; None if there is none."""
-    ground_blur: float
-    """How far its texture is smeared in training."""
     bounded: bool
     protocol: str
     downscale_factor: float
@@ -49,13 +47,13 @@ class Scene:
     """`DATA at 1/K`, to tell when a command asks for other data or another size."""
     thumbnails: list[UInt8[Tensor, " jpeg"]]
     """Of the training photos."""
+    distance_maps: Float[Tensor, "photo row column"]
+    support_maps: Float[Tensor, "photo row column"]
+    open_sky: Bool[Tensor, " photo"]
+    footprints: Float[Tensor, "point 4"]
+    """These four are the `Evidence` of `evidence.py`."""
     transform64: Float[Tensor, "3 4"] | None = None
     """`transform` before it was rounded to float32, which is decimetres off in map coordinates."""
-    distance_maps: Float[Tensor, "photo row column"] | None = None
-    support_maps: Float[Tensor, "photo row column"] | None = None
-    open_sky: Bool[Tensor, " photo"] | None = None
-    sights: Float[Tensor, "sight 4"] | None = None
-    """These four are the `Evidence` of `evidence.py`. Runs of format 1 have none, and no part that needs it."""
 
     @property
     def exact_transform(self) -> Float[Tensor, "3 4"]:
@@ -70,7 +68,7 @@ class Scene:
         return self.cameras[photo : photo + 1]
 
     def thumbnail(self, photo: int) -> UInt8[np.ndarray, "height width 3"]:
-        return np.array(Image.open(io.BytesIO(self.thumbnails[photo].numpy().tobytes())))
+        return decode_thumbnail(self.thumbnails[photo])
 
     def portable(self, data: Path) -> Scene:
         """Without the names of the folders above `data`. A photo that lies neither in it nor beside it gets no path."""
@@ -84,15 +82,14 @@ class Scene:
         return own == size and (place in (_digest(str(data)), str(data)) or not data.exists())
 
     def save(self, run: Path) -> None:
+        """`migrations.scene.load_scene` reads it."""
         state: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
         state["cameras"] = {name: getattr(self.cameras, name) for name in _CAMERA_FIELDS}
         save_file({"format_version": FORMAT_VERSION, **state}, run / SCENE_FILE)
 
-    @staticmethod
-    def load(run: Path) -> Scene:
-        state = load_file(run / SCENE_FILE)
-        check_version(state.pop("format_version", None), run / SCENE_FILE)
-        return Scene(**{**state, "cameras": numbered_cameras([state["cameras"]])})
+
+def decode_thumbnail(jpeg: UInt8[Tensor, " jpeg"]) -> UInt8[np.ndarray, "height width 3"]:
+    return np.array(Image.open(io.BytesIO(jpeg.numpy().tobytes())))
 
 
 def _digest(place: str) -> str:

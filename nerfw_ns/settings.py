@@ -39,6 +39,9 @@ SIZE = "size"
 """Marks a setting that shapes the weights. A resumed run takes it from its checkpoint."""
 Weight = Annotated[float, Range(0.0, 1e3)]
 """Of a term of the loss. 0 switches it off."""
+Share = Annotated[float, Range(0.0, 1.0)]
+Positive = Annotated[float, Range(1e-3, 1.0)]
+"""A share that something is divided by."""
 
 
 class Setting(NamedTuple):
@@ -59,13 +62,6 @@ class Setting(NamedTuple):
 def settings_of(config: Any, prefix: str = "--") -> dict[str, Setting]:
     """Every setting in a tree of configurations, by its flag. A dataparser's flags follow its name, with no prefix."""
     return dict(_walk(config, prefix))
-
-
-def sizes_of(kind: type) -> tuple[str, ...]:
-    """The names of a configuration class's own fields that are marked `SIZE`."""
-    return tuple(
-        name for name, annotation in _annotations(kind).items() if SIZE in getattr(annotation, "__metadata__", ())
-    )
 
 
 def check_settings(config: Any, inherited: Mapping[str, Range]) -> None:

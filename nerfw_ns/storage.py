@@ -11,8 +11,8 @@ import torch
 from nerfw_ns.errors import InputError
 from nerfw_ns.files import staged_file
 
-FORMAT_VERSION = 2
-"""Of config.yml, checkpoints, `scene.pt` and saved looks. `engine/upgrade.py` has a step from each to the next."""
+FORMAT_VERSION = 3
+"""Of config.yml, checkpoints, `scene.pt` and saved looks. `migrations/` reads the earlier ones."""
 
 
 def save_file(state: dict[str, Any], path: Path, staging_parent: Path | None = None) -> None:

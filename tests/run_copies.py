@@ -11,8 +11,8 @@ import yaml
 from PIL import Image, ImageSequence
 
 from nerfw_ns.cli.main import main
+from nerfw_ns.migrations.scene import load_scene
 from nerfw_ns.rendering.orbit import Orbit
-from nerfw_ns.scene import Scene
 from nerfw_ns.storage import load_file, save_file
 
 DAY, OVERCAST, DUSK = "train_000.png", "train_001.png", "train_002.png"
@@ -31,7 +31,7 @@ def copy_run(config_path, folder, photos=True):
 
 def rename_photos(config_path, names):
     """Give the first training photos of a copied run other names."""
-    scene = Scene.load(config_path.parent)
+    scene = load_scene(config_path.parent)
     scene.names[: len(names)] = names
     scene.save(config_path.parent)
     (checkpoint,) = config_path.parent.glob("*/*.ckpt")
@@ -52,7 +52,7 @@ def nerfw(command, config_path, output, *flags):
 
 def camera_path(config_path, count=3, width=48, height=36):
     """What the viewer's Render tab would export for a stretch of the fly-through."""
-    poses = Orbit(Scene.load(config_path.parent)).cameras(4 * count, width, height).camera_to_worlds[:count]
+    poses = Orbit(load_scene(config_path.parent)).cameras(4 * count, width, height).camera_to_worlds[:count]
     frames = [{"camera_to_world": [*pose.flatten().tolist(), 0, 0, 0, 1], "fov": 50} for pose in poses]
     size = {"render_width": width, "render_height": height}
     return {"camera_type": "perspective", "seconds": count / 10, "camera_path": frames, **size}

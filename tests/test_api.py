@@ -29,7 +29,7 @@ def test_the_manuals_code_runs(tmp_path, monkeypatch):
     exec(training, names)
     pipeline = names["run"].pipeline
     assert part.count("\n") < 50 and names["mask"].std() > 0.005
-    assert type(pipeline.model.transient).__name__ == "CoarseMasks"
+    assert type(pipeline.model.occluders).__name__ == "CoarseMasks"
     assert {"mask", "mask_colour"} < set(pipeline.training_record().history[-1])
 
 
@@ -51,7 +51,7 @@ def test_bad_input_raises_and_does_not_exit(tmp_path):
         (lambda: nerfw_ns.train(SCENE, colour="red"), "no flag"),
         (lambda: nerfw_ns.train(tmp_path / "nowhere"), "does not exist"),
         (lambda: nerfw_ns.train(SCENE, load_dir=run.folder, levels=12), "cannot change on resuming"),
-        (lambda: run.render("home", np.zeros(3)), "4 numbers"),
+        (lambda: run.render("home", np.zeros(3)), "11 numbers"),
         (lambda: run.render(run.orbit(2)), "one at a time"),
     ):
         with pytest.raises(nerfw_ns.InputError, match=message):

@@ -66,7 +66,7 @@ def test_no_ground_is_assumed_unless_the_cameras_stand_on_one():
     torch.manual_seed(0)
     points = torch.rand(2000, 3) - torch.tensor([0.5, 0.5, 0.0])
     standing = torch.randn(50, 3) * torch.tensor([2, 2, 0.005]) + torch.tensor([0, 0, 0.1])
-    assert find_ground(points, standing).plane.tolist() == pytest.approx([0, 0, 1, 0], abs=0.02)
+    assert find_ground(points, standing).tolist() == pytest.approx([0, 0, 1, 0], abs=0.02)
     assert find_ground(points, torch.randn(50, 3)) is None  # All round it.
     assert find_ground(points, standing - torch.tensor([0, 0, 0.5])) is None  # At the foot of its hill.
 

@@ -143,12 +143,12 @@ def test_the_trainer_scales_and_steps_without_reading_a_value(demo_scene, tmp_pa
     trainer.setup()
     trainer.grad_scaler = torch.amp.GradScaler("cpu")
     trainer.train_iteration(0)
-    before = trainer.pipeline.model.geometry.grid.table.detach().clone()
+    before = trainer.pipeline.model.field.geometry.grid.table.detach().clone()
     reads = {name: lambda *_, name=name: pytest.fail(f"the step calls {name}") for name in ("item", "tolist")}
     reads |= dict.fromkeys(("__bool__", "__float__", "__int__", "cpu"), reads["item"])
     with patch.multiple(torch.Tensor, **reads):
         trainer.train_iteration(1)
-    assert not torch.equal(trainer.pipeline.model.geometry.grid.table, before)
+    assert not torch.equal(trainer.pipeline.model.field.geometry.grid.table, before)
 
 
 @pytest.mark.parametrize(

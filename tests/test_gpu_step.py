@@ -142,7 +142,7 @@ def test_all_groups_take_adams_step_together_and_skip_an_overflow_together():
 def test_gradients_that_never_become_finite_stop_the_run(demo_scene, tmp_path):
     trainer = started(demo_scene, tmp_path, steps=100)
     trainer.grad_scaler = torch.amp.GradScaler("cpu", init_scale=2.0**-6)
-    trainer.pipeline.model.proposal.register_hook(lambda gradient: gradient * torch.nan)
+    trainer.pipeline.model.field.proposal.register_hook(lambda gradient: gradient * torch.nan)
     with pytest.raises(SystemExit, match=r"gradients \(field.proposal\) are not finite"):
         trainer.train()
 

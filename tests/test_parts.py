@@ -10,52 +10,85 @@ import torch.nn.functional as F
 from box_scenes import STONE, Box, photograph
 from PIL import Image
 from run_copies import read_config
-from stored_runs import SCENE, STORED
+from tiny_runs import SCENE
 from training import TINY, config_for, ns_train
 
 from nerfw_ns.capture.limits import CPU_MAX_SIDE
 from nerfw_ns.engine.runs import open_run, train
 from nerfw_ns.fields import parts
-from nerfw_ns.fields.background import SkyShader
-from nerfw_ns.fields.ground import NO_HIT, OpenGround
-from nerfw_ns.fields.occluders import PhotoLayers
-from nerfw_ns.fields.parts import Rays
-from nerfw_ns.kernels.spacing import to_grid
+from nerfw_ns.fields.ground import GroundPlane
+from nerfw_ns.fields.occluders import TransientField
+from nerfw_ns.fields.parts import Batch, Hits, Rays, Step
+from nerfw_ns.fields.sky import BRIGHTEST, Sky, photos_outdoors
+from nerfw_ns.fields.static import GridField
+from nerfw_ns.kernels.spacing import Samples
 from nerfw_ns.models.bounds import RayBounds
 from nerfw_ns.models.nerfw import NerfwModelConfig
 from nerfw_ns.models.objective import Objective
-from nerfw_ns.scene import Scene
 
 FLOOR = torch.tensor([0.0, 0, 1, 0])
 
 
-def test_the_sky_is_smooth_bounded_and_the_same_for_one_look_or_many():
+@pytest.fixture(scope="module")
+def scene():
+    return config_for(SCENE, None, 1).pipeline.datamanager.setup().scene
+
+
+def step_of(origins, directions, distance, weight):
+    """Of the first photo's middle, with one sample on each ray, at this distance and of this weight."""
+    origins, directions, ones = torch.tensor(origins), torch.tensor(directions), torch.ones(len(origins), 1)
+    rays = Rays(origins, directions, 0 * ones[:, 0], 9 * ones[:, 0], ones[:, 0] < 0)
+    samples = Samples(ones * torch.tensor([0.0, 0.3]), distance * ones, ones, None)
+    hits = Hits(None, weight * ones, None, samples, weight * ones)
+    look, rgb, grey = torch.ones(len(ones), 2, requires_grad=True), torch.tensor([0.6, 0.5, 0.5]), torch.full((3,), 0.5)
+    step = Step(
+        rays, hits, 0 * ones[:, 0].long(), ones * 0.5 * torch.ones(4), look, ones * rgb, ones * grey, None, None
+    )
+    return step._replace(progress=torch.tensor(0.15)), Batch(ones * grey, ones, torch.empty(0), None, None)
+
+
+def test_the_sky_is_smooth_bounded_and_the_same_for_one_look_or_many(scene):
     torch.manual_seed(0)
-    sky, look = SkyShader(6), 20 * torch.randn(1, 6)
+    sky, look = Sky(NerfwModelConfig(appearance_size=6), scene), 20 * torch.randn(1, 6)
     directions = F.normalize(torch.randn(500, 3), dim=-1)
     rgb = sky(directions, look)
-    assert rgb.min() >= 0 and 1 < rgb.max() <= sky.BRIGHTEST and rgb.std() > 0.1
+    assert rgb.min() >= 0 and 1 < rgb.max() <= BRIGHTEST and rgb.std() > 0.1
     torch.testing.assert_close(sky(directions, look.expand(500, -1)), rgb)
     assert (sky(F.normalize(directions + 1e-3, dim=-1), look) - rgb).abs().max() < 0.03
 
 
-def test_rays_start_before_the_nearest_points_and_before_the_ground():
+def test_a_photo_is_out_of_doors_if_its_neighbours_show_sky_above_the_horizon():
+    blue, grey = torch.tensor([0.3, 0.5, 0.9]), torch.full((3,), 0.4)
+    places = torch.tensor([[0.0, 0, 0]] * 12 + [[9.0, 0, 0]] * 12)
+    colours = torch.stack([blue] * 3 + [grey] * 9 + [blue] * 2 + [grey] * 10)[:, :, None, None]
+    up, nowhere = torch.ones(24, 1, 1), torch.zeros(24, 1, 1, dtype=torch.bool)
+    assert photos_outdoors(colours, up, nowhere, places).tolist() == [True] * 12 + [False] * 12
+    assert not photos_outdoors(colours, -up, nowhere, places).any(), "It is a blue floor."
+    assert not photos_outdoors(colours, up, ~nowhere, places).any(), "It is a blue wall."
+
+
+def test_rays_start_before_the_nearest_points_and_before_the_ground(scene):
     wall = torch.rand(1000, 3) * torch.tensor([0.01, 0.01, 0.01]) + torch.tensor([0.0, 0, 1])
-    scene = replace(Scene.load(STORED / "f98863f/nerfw"), points=wall, ground=FLOOR)
+    scene = replace(scene, points=wall, ground=FLOOR)
     bounds, origins = RayBounds(scene, 0.5, 16), torch.tensor([[0.0, -4, 1]] * 3)
     directions = torch.tensor([[0.0, 1, 0], [0, 0, -1], [0, 0, 1]])
     near, far = bounds(origins, directions, bounds.clearance(origins))
     assert near.tolist() == pytest.approx([2, 0.9, 2], abs=0.01) and far.min() > 20
-    assert bounds.to_ground(origins, directions).tolist() == [NO_HIT, 1, NO_HIT]
     near, far = RayBounds(replace(scene, bounded=True), 0.5, 16)(origins * 0.5, directions, torch.ones(1))
     assert (near[0], far[0]) == (1, 3) and near[1] == far[1]
 
 
-def test_the_ground_is_open_but_where_points_stand_on_it():
+def test_the_ground_is_open_but_where_points_stand_on_it(scene):
     tower, paving = torch.rand(50, 3) * torch.tensor([0.02, 0.02, 1]), torch.rand(500, 3) * torch.tensor([1, 1, 0])
-    ground = OpenGround(torch.cat([tower, paving, torch.tensor([[-0.8, 0, 0.5]])]), FLOOR, 2.0)
-    places = torch.tensor([[0.0, 0, 0.7], [0.6, 0.6, 0.1], [-0.8, 0, 0.5]])
-    assert ground(to_grid(places, 2.0)).tolist() == [False, True, True]
+    points = torch.cat([tower, paving, torch.tensor([[-0.8, 0, 0.5]])])
+    ground = GroundPlane(NerfwModelConfig(), replace(scene, points=points, ground=FLOOR))
+
+    def cost(x, y, opacity, crowding=None):
+        step, batch = step_of([[x, y, 2.0]], [[0.0, 0, -1]], 1.5, opacity)
+        return float(ground.terms(step._replace(crowding=crowding), batch)["open_ground"])
+
+    assert cost(0, 0, 0.5) == 0 < cost(0.6, 0.6, 0.5) == cost(-0.8, 0, 0.5)
+    assert cost(0.6, 0.6, 1) == 0 < cost(0.6, 0.6, 1, crowding=torch.ones(())), "Only in a crowd does a solid cost."
     directions = F.normalize(torch.tensor([[1.0, 0, -1], [1, 0, 1]]), dim=-1)
     rays = Rays(
         torch.tensor([[0.0, 0, 1]] * 2), directions, torch.zeros(2), torch.full((2,), 9.0), torch.zeros(2, dtype=bool)
@@ -64,22 +97,22 @@ def test_the_ground_is_open_but_where_points_stand_on_it():
     assert landed.grounded.tolist() == [True, False] and landed.far.tolist() == pytest.approx([2**0.5, 9])
 
 
-def test_the_objective_by_hand():
-    outputs = {
-        "rgb": torch.tensor([[0.6, 0.5, 0.5]]),
-        "sky": torch.tensor([[0.5, 0.5, 0.5]]),
-        "look": torch.ones(1, 2, requires_grad=True),
+def test_the_objective_by_hand(scene):
+    loss = Objective(static_colour=3, look=0.1, distortion=2, clearing=1, haze=10, solid=1, guide=4)
+    maps, config = torch.zeros_like(scene.support_maps), NerfwModelConfig(loss=loss, **TINY)
+    scene = replace(scene, support_maps=maps, distance_maps=maps + 2, open_sky=torch.ones_like(scene.open_sky))
+    step, batch = step_of([[0.0, 0, 0]] * 2, [[0.0, 0, 1], [0, 0, -1]], 2 * np.exp(0.45), 0.5)  # The first may be sky.
+    terms = loss.terms(step, batch, [GridField(config, scene), Sky(config, scene)])
+    expected = {
+        "static_colour": 3 * 0.1**2 / 3,
+        "look": 0.1 * 2,
+        "distortion": 2 * 0.5**2 * 0.3 / 3,
+        "guide": 4 * 0.5 * 0.3 * (0.5 * 0.4 + 0.5) / 2,
+        "clearing": -np.log(0.51) / 2,
+        "haze": 10 * 0.4 / 2,
+        "solid": 0.5 / 2,
     }
-    outputs |= {
-        "edges": torch.tensor([[0.0, 0.3]]),
-        "weights": torch.tensor([[0.5]]),
-        "grounded": torch.tensor([False]),
-    }
-    batch = {"image": torch.full((1, 3), 0.5), "counts": torch.ones(1, 1), "distance": torch.empty(0)}
-    weights = Objective(static_colour=3, look=0.1, distortion=2, clearing=1, haze=10)
-    terms = {name: value.item() for name, value in weights.terms(outputs, batch, 0.01, torch.ones(()), True).items()}
-    expected = {"static_colour": 0.01, "look": 0.2, "distortion": 0.05, "clearing": 0.673345, "haze": 4}
-    assert terms == pytest.approx(expected, rel=1e-4)
+    assert {name: value.item() for name, value in terms.items()} == pytest.approx(expected, rel=1e-4)
 
 
 def losses_with(demo_scene, **weights):
@@ -129,13 +162,38 @@ def test_every_parameter_is_in_exactly_one_group(demo_scene):
     ("flags", "message"),
     [
         (("--pipeline.model.parts.field", "off"), "cannot be imported"),
-        (("--pipeline.model.parts.ground", "nerfw_ns.fields.background:SkyShader"), "must be a subclass of .*Ground"),
+        (("--pipeline.model.parts.ground", "nerfw_ns.fields.sky:Sky"), "must be a subclass of .*Ground"),
         (("--pipeline.model.loss-coefficients.rgb-loss-fine", 0), "has no effect here"),
     ],
 )
 def test_a_part_or_weight_that_cannot_act_is_refused(tmp_path, flags, message):
     with pytest.raises(SystemExit, match=message):
         ns_train("nerfw", "--data", SCENE, "--output-dir", tmp_path, *flags)
+
+
+class Watcher(parts.Response):
+    def __init__(self, config, scene):
+        super().__init__()
+
+    def forward(self, rgb, opacity, look, pixels):
+        return rgb
+
+    def before_training(self, run):
+        run.say(f"watching {len(run.photos)} photos for {run.steps} steps")
+
+    def after_step(self, run):
+        run.say(f"at {run.progress}, {run.render(0, 8)['rgb'].shape[:2] == run.pixels(0, 8).shape[:2]}")
+        raise ValueError("a slip")
+
+
+def test_any_part_is_called_before_training_and_after_each_step(tmp_path, capsys):
+    config = config_for(SCENE, tmp_path, 2, rays=16, backend="torch", **TINY)
+    config.pipeline.model.parts.response = "test_parts:Watcher"
+    train(config)
+    said, warned = capsys.readouterr()
+    lines = [line for line in said.splitlines() if line.startswith(("watching", "at "))]
+    assert lines == ["watching 10 photos for 2 steps", "at 0.0, True", "at 0.5, True"]
+    assert warned.count("Watcher.after_step failed, and training goes on: a slip") == 1
 
 
 def test_refinement_mends_rough_poses_and_the_scores_say_so(tmp_path):
@@ -165,11 +223,11 @@ def test_refinement_mends_rough_poses_and_the_scores_say_so(tmp_path):
 
 def test_a_photos_clouds_come_with_its_look_and_with_no_other(demo_run):
     model = open_run(demo_run).model
-    model.sky.grids.data.zero_()
+    model.background.grids.data.zero_()
     rays = model.scene.camera(0).generate_rays(0, keep_shape=True)
     looks = (model.looks.of(0), model.looks.of(1), torch.lerp(model.looks.of(0), model.looks.of(1), 0.5))
     clear = [model.render(rays, look) for look in looks]
-    model.sky.grids.data[:, 0] = -1
+    model.background.grids.data[:, 0] = -1
     darkening = [before["rgb"] - model.render(rays, look)["rgb"] for before, look in zip(clear, looks, strict=True)]
     assert darkening[0][0].mean() > 0.15 and darkening[0][clear[0]["accumulation"][..., 0] > 0.99].abs().max() < 0.01
     assert not darkening[1].any() and darkening[2].abs().max() < 1e-3
@@ -178,11 +236,7 @@ def test_a_photos_clouds_come_with_its_look_and_with_no_other(demo_run):
 def test_every_photo_keeps_cells_of_its_own_however_many_there_are():
     def cells(photos):
         with torch.device("meta"):
-            return (
-                PhotoLayers(NerfwModelConfig(), SimpleNamespace(train_names=range(photos), bounded=False))
-                .fine[0]
-                .numel()
-            )
+            return TransientField(NerfwModelConfig(), SimpleNamespace(train_names=range(photos))).fine[0].numel()
 
     assert cells(400) == 4 * cells(100) and cells(8000) == 2 * cells(4000) >= 8000 * 32**2
 

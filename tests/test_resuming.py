@@ -10,7 +10,7 @@ import torch
 from filelock import FileLock
 from PIL import Image
 from run_copies import read_config
-from stored_runs import contents, misses, stored_run
+from stored_runs import contents, stored_run
 from tiny_scenes import tiny_scene
 from training import TINY, config_for, ns_train
 
@@ -84,6 +84,7 @@ def test_a_resume_keeps_its_settings_but_for_those_given(run, capsys):
     assert torch.load(checkpoint)["optimizers"]["grids"]["param_groups"][0]["weight_decay"] == 0.5
     listed = capsys.readouterr().out
     assert "--machine.seed: 7 -> 42" in listed and f"{rays}: 256 -> 99" in listed and "optimizer.lr" not in listed
+    assert "sized-for-steps" not in listed
 
 
 def test_steps_that_are_given_replace_inherited_minutes(run):
@@ -111,7 +112,8 @@ def test_a_lone_checkpoint_resumes_and_says_what_it_lacks(run, tmp_path, capsys)
     flags = ("--max-num-iterations", 101, "--vis", "tensorboard", "--pipeline.model.backend", "torch")
     ns_train("nerfw", "--data", "scene", "--load-checkpoint", lone, *flags)
     assert "has no config.yml with it" in capsys.readouterr().out
-    assert misses(open_run(newest(run)), run / "expected.png").mean() < 3
+    before, after = (open_run(folder).render_photo(1)["rgb"] for folder in (run, newest(run)))
+    assert (before - after).abs().mean() < 3 / 255
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ from nerfw_ns.models.nerfw import NerfwModelConfig
 from nerfw_ns.storage import load_file, save_file
 
 TOUCH = "open({!r}, 'w').close()\n"
-PART = "from nerfw_ns.fields.transient import TransientField\nclass Mine(TransientField): pass\n"
+PART = "from nerfw_ns.fields.occluders import TransientField\nclass Mine(TransientField): pass\n"
 
 
 def edit(run, old, new):
@@ -36,10 +36,7 @@ def edit(run, old, new):
 
 @pytest.fixture
 def run(tmp_path):
-    """It has today's format, whose config.yml names its parts."""
-    run = stored_run(tmp_path)
-    (run / "config.yml").write_text(yaml.dump(read_config(run / "config.yml")))
-    return run
+    return stored_run(tmp_path)
 
 
 def test_no_way_of_opening_a_run_makes_its_call(run, tmp_path):
@@ -72,7 +69,7 @@ def test_no_way_of_opening_a_run_makes_its_call(run, tmp_path):
         ("nerfw_ns.engine.pipeline.NerfwPipeline ''", "builtins.exec ''"),
         ("nerfw_ns.engine.pipeline.NerfwPipeline ''", "nerfstudio.pipelines.base_pipeline.VanillaPipeline ''"),
         ("nerfw_ns.dataparsers.wild.NerfwData", "nerfstudio.data.dataparsers.minimal_dataparser.MinimalData"),
-        ("nerfw_ns.fields.transient:TransientField", "this:s"),
+        ("nerfw_ns.fields.occluders:TransientField", "this:s"),
     ],
 )
 def test_only_settings_are_loaded(run, old, new):
@@ -103,7 +100,7 @@ def test_code_that_came_with_a_run_is_not_imported(run, tmp_path, monkeypatch):
     save_file(state, checkpoint)
     with pytest.raises(InputError, match=r"ckpt names outputs\.sent:Mine, which came in one folder"):
         nerfw_ns.train(tmp_path / "scene", load_dir=run, output_dir=tmp_path / "more")
-    edit(run, "nerfw_ns.fields.transient:TransientField", "outputs.sent:Mine")
+    edit(run, "nerfw_ns.fields.occluders:TransientField", "outputs.sent:Mine")
     with pytest.raises(InputError, match="came in one folder"):
         nerfw_ns.open_run(run)
     assert not (tmp_path / "ran").exists()
@@ -117,7 +114,7 @@ def test_the_users_own_part_and_configuration_open_in_a_new_process(run, tmp_pat
         "from dataclasses import dataclass\nfrom torch import nn\nfrom nerfw_ns.models.nerfw import NerfwModelConfig\n"
         "@dataclass\nclass Flags(NerfwModelConfig):\n    cells: int = 1\n    layer: type = nn.ReLU\n"
     )
-    edit(run, "nerfw_ns.fields.transient:TransientField", "my_part:Finer")
+    edit(run, "nerfw_ns.fields.occluders:TransientField", "my_part:Finer")
     edit(
         run,
         "nerfw_ns.models.nerfw.NerfwModelConfig",
@@ -126,7 +123,7 @@ def test_the_users_own_part_and_configuration_open_in_a_new_process(run, tmp_pat
     with pytest.raises(InputError, match=r"not installed here: my_flags\.Flags.*PYTHONPATH"):
         nerfw_ns.open_run(run)
     script = (
-        f"import nerfw_ns; m = nerfw_ns.open_run({str(run)!r}).pipeline.model; print(type(m.transient), m.config.cells)"
+        f"import nerfw_ns; m = nerfw_ns.open_run({str(run)!r}).pipeline.model; print(type(m.occluders), m.config.cells)"
     )
     opened = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert "<class 'my_part.Finer'> 7" in opened.stdout, opened.stderr

@@ -137,7 +137,7 @@ def test_a_lasting_non_finite_loss_stops_with_its_cause_and_keeps_the_checkpoint
 
 def test_non_finite_weights_are_never_saved(tiny):
     trainer = started(tiny("nan", 100, steps_per_save=5))
-    at_steps(trainer, {10}, lambda losses: trainer.pipeline.model.proposal.register_hook(lambda g: g * torch.nan))
+    at_steps(trainer, {10}, lambda losses: trainer.pipeline.model.field.proposal.register_hook(lambda g: g * torch.nan))
     with pytest.raises(SystemExit, match="proposal is no longer finite"):
         trainer.train()
     assert checkpoint(trainer.config)["step"] == 5

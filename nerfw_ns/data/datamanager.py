@@ -25,12 +25,13 @@ from nerfw_ns.capture.records import Photo
 from nerfw_ns.capture.splits import Split
 from nerfw_ns.data.cache import PhotoCache, open_photo_cache
 from nerfw_ns.data.sampler import WildPixelSampler
-from nerfw_ns.data.scene_builder import Parsed, survey
-from nerfw_ns.data.stored_scene import locate, rejoin
+from nerfw_ns.data.scene_builder import Parsed, build_scene
+from nerfw_ns.data.stored_scene import locate, match_scene
 from nerfw_ns.dataparsers.outputs import records_of
 from nerfw_ns.dataparsers.wild import NerfwDataParser
 from nerfw_ns.errors import InputError, exit_on_input_error
 from nerfw_ns.host.dataset import PhotoDataset, SpiralStart
+from nerfw_ns.migrations.scene import load_scene
 from nerfw_ns.scene import Scene
 from nerfw_ns.settings import Range
 
@@ -84,13 +85,13 @@ class NerfwDataManager(VanillaDataManager):
         size = str(downscale and float(downscale))
         source = f"{config.data} at 1/{size}"
         run = config.opened_run or config.resumed_run
-        self._stored = None if run is None else Scene.load(run)
+        self._stored = None if run is None else load_scene(run)
         if self._stored is None:
-            self.scene = survey(self._parsed, self._cache, source, self._downscale_factor())
+            self.scene = build_scene(self._parsed, self._cache, source, self._downscale_factor())
         elif config.opened_run is not None and self._stored.answers(config.data, size):
             self.scene = replace(self._stored, paths=self._paths(self._stored))
         else:
-            scene, self._parsed = rejoin(self._stored, self._parsed, config.data)
+            scene, self._parsed = match_scene(self._stored, self._parsed, config.data)
             self.scene = replace(scene, source=source, downscale_factor=self._downscale_factor())
         self.train_dataset = PhotoDataset(self.scene, "train", self.load_photo)
         self.eval_dataset = PhotoDataset(self.scene, self.test_split, self.load_photo)

@@ -23,7 +23,7 @@ Parsed = dict[str, tuple[DataparserOutputs, SplitRecords]]
 """By split, "train" first."""
 
 
-def survey(parsed: Parsed, cache: PhotoCache, source: str, downscale_factor: float) -> Scene:
+def build_scene(parsed: Parsed, cache: PhotoCache, source: str, downscale_factor: float) -> Scene:
     outputs, records = parsed["train"]
     photos: list[Photo] = []
     splits: dict[str, list[int]] = {}
@@ -51,8 +51,7 @@ def survey(parsed: Parsed, cache: PhotoCache, source: str, downscale_factor: flo
         transform=outputs.dataparser_transform.float().clone(),
         scale=float(outputs.dataparser_scale),
         points=points[order[:STORED_POINTS]],
-        ground=None if ground is None else ground.plane,
-        ground_blur=0.0 if ground is None else ground.blur,
+        ground=ground,
         bounded=records.bounded,
         protocol=records.protocol,
         downscale_factor=downscale_factor,

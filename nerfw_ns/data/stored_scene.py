@@ -1,4 +1,4 @@
-"""Joining a stored scene to a data folder that may have changed since. The run keeps its own frame and split."""
+"""Matching a stored scene to a data folder that may have changed since. The run keeps its own frame and split."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -32,7 +32,7 @@ def locate(scene: Scene, parsed: Parsed) -> list[tuple[str, int] | None]:
     ]
 
 
-def rejoin(stored: Scene, parsed: Parsed, data: Path) -> tuple[Scene, Parsed]:
+def match_scene(stored: Scene, parsed: Parsed, data: Path) -> tuple[Scene, Parsed]:
     """The scene with the photos' present paths and size, and the parsed data with its distances in the run's units.
 
     A dataparser chooses its frame from the sparse points, so other points give another frame for the same poses.

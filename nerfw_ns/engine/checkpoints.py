@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nerfw_ns.engine.upgrade import upgrade_weights
 from nerfw_ns.errors import InputError
 from nerfw_ns.files import discard
+from nerfw_ns.migrations.weights import upgrade_weights
 from nerfw_ns.models.base import WildModel
 from nerfw_ns.settings import settings_of
 from nerfw_ns.storage import FORMAT_VERSION, check_version, save_file
@@ -28,7 +28,7 @@ def pack_model(model: WildModel) -> dict[str, Tensor]:
         "sizes": {
             path.replace("-", "_"): setting.value
             for path, setting in settings_of(model.config, "").items()
-            if setting.is_size or path.replace("-", "_") in model.config.SIZES
+            if setting.is_size
         },
     }
     return {
@@ -57,10 +57,10 @@ def unpack_model(model: WildModel, state: dict[str, Tensor], origin: Path | str)
         raise InputError(
             f"{origin} was trained in another frame. Keep it in its run's folder, whose scene.pt has that."
         )
-    state = upgrade_weights(state, header["format_version"])
+    weights = {name.removeprefix(_PREFIX): value for name, value in state.items() if name.startswith(_PREFIX)}
     try:
-        model.load_state_dict({k.removeprefix(_PREFIX): v for k, v in state.items() if k.startswith(_PREFIX)})
-    except RuntimeError as error:
+        model.load_state_dict(upgrade_weights(weights, header["format_version"], model))
+    except (RuntimeError, KeyError) as error:
         detail = str(error).splitlines()[-1].strip()
         raise InputError(
             f"{origin} does not fit this model. {detail} Use the method and the config.yml that it was trained with."
@@ -87,10 +87,8 @@ def find_checkpoint(folder: Path, step: int | None) -> tuple[int, Path]:
     return step, found[step]
 
 
-def write_checkpoint(
-    state: dict[str, Any], folder: Path, only_latest: bool, replaces: Iterable[Path] | None = None
-) -> Path:
-    """With `only_latest`, the checkpoints that this one `replaces`, by default all, go once it is whole.
+def write_checkpoint(state: dict[str, Any], folder: Path, replaces: Iterable[Path]) -> Path:
+    """The checkpoints that this one `replaces` go once it is whole.
 
     The draft stays outside `folder`, because any stray file there would stop the host from loading the run.
     """
@@ -98,7 +96,6 @@ def write_checkpoint(
         discard(leftover.parent, folder.parent)
     path = folder / f"step-{state['step']:09d}.ckpt"
     save_file(state, path, staging_parent=folder.parent)
-    if only_latest:
-        for other in set(list_checkpoints(folder).values() if replaces is None else replaces) - {path}:
-            discard(other, folder)
+    for other in set(replaces) - {path}:
+        discard(other, folder)
     return path

@@ -10,18 +10,16 @@ import time
 from datetime import timedelta
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from nerfstudio.utils.rich_utils import CONSOLE
 
 from nerfw_ns.capture.collection import Collection
 from nerfw_ns.engine.budget import Budget
-from nerfw_ns.engine.pipeline import _LOGGED_SIDE, NerfwPipeline
+from nerfw_ns.engine.pipeline import LOGGED_SIDE, NerfwPipeline
+from nerfw_ns.engine.run_settings import RunSettings
 from nerfw_ns.messages import counted
-
-if TYPE_CHECKING:
-    from nerfw_ns.engine.config import NerfwTrainerConfig
 
 _LINES = 10
 """Of progress that stay on the screen, unless they would be further apart than `_QUIET_SECONDS`."""
@@ -30,7 +28,7 @@ _SCORING_SECONDS = 10
 """After this long, the last message's score makes do with the held-out photos that it has got to."""
 
 
-def describe(config: NerfwTrainerConfig, pipeline: NerfwPipeline) -> None:
+def describe(config: RunSettings, pipeline: NerfwPipeline) -> None:
     scene, data = pipeline.scene, pipeline.datamanager
     collection: Collection | None = getattr(data.dataparser, "collection", None)
     counts = [f"{counted(len(scene.train_names), 'photo')} to train on", f"{len(scene.splits['test']):,} to test on"]
@@ -60,7 +58,7 @@ def describe(config: NerfwTrainerConfig, pipeline: NerfwPipeline) -> None:
         else f"{device.type.upper()}, {counted(torch.get_num_threads(), 'thread')}.",
     }
     for title, text in rows.items():
-        _say(f"{title:<8}{text}")
+        say(f"{title:<8}{text}")
 
 
 class Progress:
@@ -87,9 +85,9 @@ class Progress:
             print(" " * self._width, end="\r", flush=True)
 
 
-def conclude(config: NerfwTrainerConfig, steps_done: int, budget: Budget) -> None:
+def conclude(config: RunSettings, steps_done: int, budget: Budget) -> None:
     run = config.get_base_dir() / "config.yml"
-    _say(f"Trained {counted(steps_done, 'step')} in {_duration(budget.seconds)}. The run is {run}")
+    say(f"Trained {counted(steps_done, 'step')} in {_duration(budget.seconds)}. The run is {run}")
 
 
 def score_briefly(pipeline: NerfwPipeline) -> None:
@@ -101,15 +99,15 @@ def score_briefly(pipeline: NerfwPipeline) -> None:
             break
     if scores:
         cameras = pipeline.scene.cameras[torch.tensor(photos[: len(scores)])]
-        shrunk = f", shrunk to {_LOGGED_SIDE} px" * bool(
-            torch.maximum(cameras.width, cameras.height).max() > _LOGGED_SIDE
+        shrunk = f", shrunk to {LOGGED_SIDE} px" * bool(
+            torch.maximum(cameras.width, cameras.height).max() > LOGGED_SIDE
         )
         which = f"{len(scores)} of " * (len(scores) < len(photos)) + counted(len(photos), "held-out photo")
         psnr, ssim = (fmean(row.get(name, math.nan) for row in scores) for name in ("psnr", "ssim"))
-        _say(f"Score: PSNR {psnr:.2f} dB and SSIM {ssim:.3f} on {which}{shrunk}.")
+        say(f"Score: PSNR {psnr:.2f} dB and SSIM {ssim:.3f} on {which}{shrunk}.")
 
 
-def suggest_commands(config: NerfwTrainerConfig, budget: Budget) -> None:
+def suggest_commands(config: RunSettings, budget: Budget) -> None:
     run = config.get_base_dir()
     load = ("--load-config", run / "config.yml")
     longer = (
@@ -128,14 +126,14 @@ def suggest_commands(config: NerfwTrainerConfig, budget: Budget) -> None:
     for title, (program, *arguments) in commands.items():
         beside_python = Path(sys.executable).parent / program
         program = beside_python if beside_python.exists() and not shutil.which(program) else program
-        _say(f"{title}:\n  {shlex.join(map(str, (program, *arguments)))}")
+        say(f"{title}:\n  {shlex.join(map(str, (program, *arguments)))}")
 
 
 def _duration(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 
 
-def _say(text: str) -> None:
+def say(text: str) -> None:
     CONSOLE.print(
         text.encode(errors="backslashreplace").decode(), markup=False, highlight=False, emoji=False, soft_wrap=True
     )

@@ -31,7 +31,7 @@ class TouchedAdam(torch.optim.Optimizer):
     def update(self, scale: Tensor | None, skip: Tensor | None) -> None:
         (group,) = self.param_groups
         settings = (group["lr"], -math.log(max(group["betas"][1], 1e-9)), group["eps"], group["weight_decay"])
-        states = [(value, _state_of(self, value)) for value in group["params"] if value.grad is not None]
+        states = [(value, adam_state(self, value)) for value in group["params"] if value.grad is not None]
         for value, state in states:
             if "last_step" not in state:
                 state["last_step"] = state["step"].expand_as(value).clone(memory_format=torch.contiguous_format)
@@ -61,7 +61,7 @@ class _Together:
         """Each optimiser's own `step` would spend two more launches on counting."""
         adams = [optimizer for optimizer in self.optimizers if not isinstance(optimizer, TouchedAdam)]
         work = [
-            (group, trained, [_state_of(optimizer, value) for value in trained])
+            (group, trained, [adam_state(optimizer, value) for value in trained])
             for optimizer in adams
             for group in optimizer.param_groups
             if (trained := [value for value in group["params"] if value.grad is not None])
@@ -80,7 +80,7 @@ class _Together:
                 optimizer.update(self.grad_scale, self.found_inf)
 
 
-def _state_of(optimizer: torch.optim.Optimizer, value: Tensor) -> dict[str, Tensor]:
+def adam_state(optimizer: torch.optim.Optimizer, value: Tensor) -> dict[str, Tensor]:
     state = optimizer.state[value]
     if not state:
         state.update(step=value.new_zeros(()), exp_avg=torch.zeros_like(value), exp_avg_sq=torch.zeros_like(value))

@@ -44,7 +44,7 @@ from nerfw_ns.rendering.opened_run import TrainingRecord
 from nerfw_ns.rendering.views import rays_of, shrunk_into
 from nerfw_ns.storage import load_file
 
-_LOGGED_SIDE = 512
+LOGGED_SIDE = 512
 _NO_LPIPS = "LPIPS is left out"
 """The reason is printed and not stored, as it names folders of this machine."""
 _ALIGNED = "; training poses refined, and each test pose aligned on columns [0, W // 2)"
@@ -143,7 +143,7 @@ class NerfwPipeline(VanillaPipeline):
         self.model.update_to_step(step)
         self._fitted, self._aligned = {}, {}
         if (path := host.rendered_camera_path()) and self.run and (mix := read_look(path)):
-            self.model._path_look = LookBook(self.model, self.run).mix(mix)
+            self.model.path_look = LookBook(self.model, self.run).mix(mix)
 
     def training_record(self) -> TrainingRecord:
         """From the checkpoint of an opened run."""
@@ -196,9 +196,9 @@ class NerfwPipeline(VanillaPipeline):
     def _preview(self, photo: int) -> tuple[Outputs, Tensor]:
         """`render_photo` and `pixels`, at a size that no photo can make too large for memory."""
         camera = self.scene.camera(photo)
-        if max(int(camera.width), int(camera.height)) <= _LOGGED_SIDE:
+        if max(int(camera.width), int(camera.height)) <= LOGGED_SIDE:
             return self.render_photo(photo), self.pixels(photo)
-        camera = shrunk_into(camera, _LOGGED_SIDE, _LOGGED_SIDE)
+        camera = shrunk_into(camera, LOGGED_SIDE, LOGGED_SIDE)
         pixels = torch.tensor(self.datamanager.load_photo(photo, (int(camera.width), int(camera.height))))
         fitted = photo >= self.model.num_train_data and self.scene.protocol != "whole"
         look = fit_look(self.model, camera, left_half(pixels)) if fitted else self.model.look_of(photo)

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nerfw_ns import host
 from nerfw_ns.dataparsers.outputs import records_of
 from nerfw_ns.dataparsers.wild import NerfwDataParserConfig
 from nerfw_ns.engine.checkpoints import read_header
 from nerfw_ns.engine.extensions import check_parts
-from nerfw_ns.engine.upgrade import upgrade_model_config
+from nerfw_ns.engine.run_settings import RunSettings
 from nerfw_ns.errors import InputError
-from nerfw_ns.scene import Scene
+from nerfw_ns.migrations.scene import load_scene
+from nerfw_ns.migrations.settings import former_defaults, upgrade_values
 from nerfw_ns.settings import settings_of
 from nerfw_ns.storage import load_file
 
-if TYPE_CHECKING:
-    from nerfw_ns.engine.config import NerfwTrainerConfig
-
+_MODEL = "--pipeline.model."
 _SOURCE = ("--load-dir", "--load-checkpoint", "--load-step")
 _PLACE = ("--output-dir", "--experiment-name", "--relative-model-dir", "--start-paused")
 _DEVICE = (
@@ -32,7 +31,7 @@ _AUDIENCE = ("--viewer.websocket-host", "--viewer.make-share-url")
 _SPLIT = {"--split-file", "--train-every", "--validation-every"}
 
 
-def given_flags(config: NerfwTrainerConfig) -> set[str]:
+def given_flags(config: RunSettings) -> set[str]:
     """Those on the command line, and those that a program has changed from the method's defaults."""
     defaults, parser = config._defaults or {}, config.pipeline.datamanager.dataparser
     if defaults and type(parser) is not NerfwDataParserConfig:  # Naming a dataparser gives none of its flags.
@@ -44,7 +43,7 @@ def given_flags(config: NerfwTrainerConfig) -> set[str]:
     }
 
 
-def inherit(config: NerfwTrainerConfig, earlier: NerfwTrainerConfig, given: set[str], resuming: bool) -> list[str]:
+def inherit(config: RunSettings, earlier: RunSettings, given: set[str], resuming: bool) -> list[str]:
     """Make `config` the `earlier` one, but for the `given` flags. Returns a line for each setting that they change."""
     data, earlier_data = config.pipeline.datamanager, earlier.pipeline.datamanager
     if type(data.dataparser) not in (type(earlier_data.dataparser), NerfwDataParserConfig):
@@ -75,29 +74,24 @@ def inherit(config: NerfwTrainerConfig, earlier: NerfwTrainerConfig, given: set[
 
 
 def fit_to_checkpoint(
-    config: NerfwTrainerConfig, checkpoint: Path, given: set[str], inherited: bool, named: set[str]
+    config: RunSettings, checkpoint: Path, given: set[str], inherited: bool, named: set[str]
 ) -> list[str]:
     """Take the settings that shape the weights from the checkpoint. Returns a line for each that this changes.
 
     One that was `named`, on the command line or to `nerfw_ns.train`, is refused instead.
     """
-    header, model = (
-        read_header(load_file(checkpoint, lazily=True).get("pipeline", {}), checkpoint),
-        config.pipeline.model,
+    header = read_header(load_file(checkpoint, lazily=True).get("pipeline", {}), checkpoint)
+    present, version = settings_of(config.pipeline.model, _MODEL), header["format_version"]
+    sizes, defaults = (
+        {_MODEL + path.replace("_", "-"): value for path, value in values.items()}
+        for values in (upgrade_values(header["sizes"], version), {} if inherited else former_defaults(version))
     )
-    present = settings_of(model, "--pipeline.model.")
-    sizes = {f"--pipeline.model.{name.replace('_', '-')}": value for name, value in header["sizes"].items()}
     if not set(sizes) <= set(present):
         raise InputError(f"{checkpoint} is not a run of {config.method_name}. Resume it with its own method.")
     check_parts(sizes, checkpoint)
-    before = {flag: setting.value for flag, setting in present.items()}
-    upgrade_model_config(model, header["format_version"], with_defaults=not inherited)
     changes = []
-    for flag, setting in present.items():
-        if flag in given and not setting.is_size:
-            if setting.value != before[flag]:
-                setting.store[setting.name] = before[flag]
-        elif (value := sizes.get(flag, setting.value)) != before[flag]:
+    for flag, value in ({flag: value for flag, value in defaults.items() if flag not in given} | sizes).items():
+        if (setting := present[flag]).value != value:
             if flag in named:
                 raise InputError(f"{flag} cannot change on resuming, as {checkpoint} has {value}. Leave it out.")
             changes.append(f"{flag}: {value}, as in the checkpoint")
@@ -108,10 +102,10 @@ def fit_to_checkpoint(
     return changes
 
 
-def check_split_flags(config: NerfwTrainerConfig, run: Path, changes: list[str]) -> None:
+def check_split_flags(config: RunSettings, run: Path, changes: list[str]) -> None:
     """The stored split rules, so a flag that asks for another is refused."""
     if flags := _SPLIT.intersection(change.partition(":")[0] for change in changes):
-        scene, parser = Scene.load(run), config.pipeline.datamanager.dataparser.setup()
+        scene, parser = load_scene(run), config.pipeline.datamanager.dataparser.setup()
         for split in ("train", "test"):
             asked = {photo.name for photo in records_of(parser.get_dataparser_outputs(split)).photos}
             if asked != {scene.names[photo] for photo in scene.splits[split]}:

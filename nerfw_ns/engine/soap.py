@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from nerfw_ns.engine.optimizer_step import _state_of
+from nerfw_ns.engine.optimizer_step import adam_state
 
 _STEPS_PER_TURN = 20
 """After the first few steps the axes drift slowly, and finding them costs more than all the rest."""
@@ -30,7 +30,7 @@ class Soap(torch.optim.Optimizer):
         for value in group["params"]:
             if value.grad is None:
                 continue
-            state = _state_of(self, value)
+            state = adam_state(self, value)
             step = int(state["step"].add_(1))
             gradient = value.grad.add(value, alpha=group["weight_decay"])
             mean = state["exp_avg"].lerp_(gradient, 1 - first)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import torch
 import torch.distributed as dist
@@ -23,21 +23,21 @@ from nerfstudio.utils.writer import EventName
 from torch import Tensor
 
 from nerfw_ns.capture.splits import write_split
-from nerfw_ns.engine import checkpoints, console, recognising
+from nerfw_ns.engine import checkpoints, console
 from nerfw_ns.engine.budget import Budget
 from nerfw_ns.engine.cuda_graphs import Losses, Replays
 from nerfw_ns.engine.gpu_check import check_card, unused_card
 from nerfw_ns.engine.optimizer_step import TouchedAdam, update
 from nerfw_ns.engine.pipeline import NerfwPipeline
+from nerfw_ns.engine.run_settings import RunSettings
 from nerfw_ns.engine.schedule import FusedAdamConfig, Schedule
+from nerfw_ns.engine.training_run import TrainingRun
 from nerfw_ns.errors import InputError, exit_on_input_error
 from nerfw_ns.files import give_up, staged_file
 from nerfw_ns.host.help import idle_flags_set
 from nerfw_ns.host.writers import drop_timing_table, forget_writers, log_settings, write_out_events
+from nerfw_ns.migrations.weights import upgrade_optimizer
 from nerfw_ns.storage import load_file
-
-if TYPE_CHECKING:
-    from nerfw_ns.engine.config import NerfwTrainerConfig
 
 MAX_BAD_STEPS = 20
 HISTORY_INTERVAL = 10
@@ -50,11 +50,11 @@ _PATIENCE_SECONDS = 60
 
 
 class NerfwTrainer(Trainer):
-    config: NerfwTrainerConfig
+    config: RunSettings
     pipeline: NerfwPipeline
     grad_scaler: Any
 
-    def __init__(self, config: NerfwTrainerConfig, local_rank: int = 0, world_size: int = 1) -> None:
+    def __init__(self, config: RunSettings, local_rank: int = 0, world_size: int = 1) -> None:
         # The host starts a viewer wherever the local rank is 0, which is once on every machine.
         if not comms.is_main_process():
             config.vis = "tensorboard"
@@ -80,7 +80,6 @@ class NerfwTrainer(Trainer):
         self._progress: console.Progress | None = None
         self._warned: set[str] = set()
         self._replays: Replays | None = None
-        self._lesson_due = True
         self._last_read: tuple[int, float] | None = None
         """The step and the time at which the losses were last read, and so the device had done all its work."""
         self._step_seconds: float | None = None
@@ -96,8 +95,10 @@ class NerfwTrainer(Trainer):
             super().setup(test_mode)
             log_settings(self.config)
             self.pipeline.datamanager.train_pixel_sampler  # noqa: B018  Making it finds the last faults in the photos.
+            self._run = TrainingRun(self.pipeline, self.budget)
             if self.local_rank == 0 and self.budget.progress(self._start_step) < 1:
-                recognising.fetch_if_needed(self.pipeline, None if self.config.max_minutes else self.budget.max_steps)
+                for part in self.pipeline.model.parts():
+                    part.before_training(self._run)
         except BaseException:
             if comms.is_main_process():
                 give_up(vars(self.config).pop("_claimed", ()))
@@ -211,11 +212,9 @@ class NerfwTrainer(Trainer):
             values = dict(zip(losses | metrics, torch.stack([*(losses | metrics).values()]).tolist(), strict=True))
             self.history.append({"step": step, "seconds": self.budget.seconds, **values})
             self._time_steps(step, started)
-        if self._lesson_due and self.budget.progress(step) >= recognising.WHEN:
-            self._lesson_due = False
-            with self._aside("Recognising occluders"), self.train_lock:
-                steps = self.budget.expected_steps(step)
-                recognising.teach_recogniser(self.pipeline, steps, lambda: self.budget.signals_received > 0)
+        for part in self.pipeline.model.parts():
+            with self._aside(f"{type(part).__name__}.after_step"), self.train_lock:
+                part.after_step(self._run)
         if comms.is_main_process():
             duration = self._step_seconds or time.perf_counter() - started
             due = step_check(step, self.config.steps_per_save) or self.budget.passed(self.config.minutes_per_save)
@@ -383,10 +382,8 @@ class NerfwTrainer(Trainer):
             "optimizers": {name: optimizer.state_dict() for name, optimizer in self.optimizers.optimizers.items()},
             "scalers": self.grad_scaler.state_dict(),
         }
-        only_latest = self.config.save_only_latest_checkpoint
-        self._own_checkpoints = [
-            checkpoints.write_checkpoint(state, self.checkpoint_dir, only_latest, self._own_checkpoints)
-        ]
+        replaced = self._own_checkpoints if self.config.save_only_latest_checkpoint else []
+        self._own_checkpoints = [checkpoints.write_checkpoint(state, self.checkpoint_dir, replaced)]
         self._saved_step = step
 
     def _load_checkpoint(self) -> None:
@@ -395,9 +392,11 @@ class NerfwTrainer(Trainer):
             return
         state = load_file(path)
         checkpoints.unpack_model(self.pipeline.model, state.get("pipeline", {}), path)
+        version = int(state["pipeline"]["format_version"])
         for name, optimizer in self.optimizers.optimizers.items():
             # Only Adam's averages: its rates and decays are the configuration's, which a flag may have changed.
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": state["optimizers"][name]["state"]})
+            averages = upgrade_optimizer(state["optimizers"], name, self.optimizers.parameters[name], version)
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": averages})
         if path.parent == self.checkpoint_dir.resolve():
             self._own_checkpoints = [self.checkpoint_dir / path.name]
         if state["scalers"]:

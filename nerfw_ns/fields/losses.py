@@ -1,8 +1,16 @@
-"""Loss terms, one value per ray, in float32."""
+"""The maths of the loss's terms: pure functions with one value per ray, in float32."""
 
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
+
+MIN_ESCAPE_COST = 0.25
+"""In `depth_loss`, the least cost of ending in the sky, as a share of the ray."""
+
+
+def ramp(values: Tensor, start: float, width: float) -> Tensor:
+    """0 up to `start`, and 1 from `width` further on."""
+    return ((values - start) / width).clamp(0, 1)
 
 
 def clipped_miss(rgb: Float[Tensor, "ray 3"], photo: Float[Tensor, "ray 3"]) -> Float[Tensor, "ray 3"]:
@@ -55,5 +63,5 @@ def depth_loss(
     """
     middles = (edges[:, 1:] + edges[:, :-1]) / 2
     target = target.clamp(0, 1)
-    escape = torch.where(grounded, 1 - target, (1 - target).clamp(min=0.25))
+    escape = torch.where(grounded, 1 - target, (1 - target).clamp(min=MIN_ESCAPE_COST))
     return (weights * ((middles - target[:, None]).abs() - escape[:, None])).sum(-1) + escape

@@ -1,16 +1,17 @@
 """The kinds of part that the fast model is assembled from, and the records that pass between them.
 
-A part owns its settings, its parameters, their optimiser groups and its terms of the loss. It knows no other part.
+A part owns its settings, its parameters, their optimiser groups and its terms of the loss. It holds no other part.
 To replace one, subclass its kind and name the class under `--pipeline.model.parts`.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Hashable, Iterable
+from typing import Any, ClassVar, NamedTuple, Protocol
 
-from jaxtyping import Bool, Float, Int64
+from jaxtyping import Bool, Float, Int64, UInt8
+from nerfstudio.cameras.rays import RayBundle
 from torch import Tensor, nn
 
 from nerfw_ns.kernels.reference import TorchBackend
@@ -40,6 +41,7 @@ class Hits(NamedTuple):
     features: Float[Tensor, "ray feature"]
     opacity: Float[Tensor, "ray 1"]
     course: Spacing
+    """How distances along the rays map to the `edges` of their samples."""
     samples: Samples
     weights: Float[Tensor, "ray sample"]
     """Of each sample in the colour. In training, that of a sample on the ground is left out."""
@@ -102,6 +104,8 @@ class Step(NamedTuple):
     occlusion: Occlusion | None
     progress: Float[Tensor, ""]
     """How much of the training is done, from 0 to 1."""
+    crowding: Float[Tensor, ""] | None = None
+    """From 0 if occluders cover next to none of the batch, to 1 in a crowded place. None without occluders."""
 
 
 class Batch(NamedTuple):
@@ -118,7 +122,40 @@ class Batch(NamedTuple):
 
     @staticmethod
     def of(batch: dict[str, Tensor]) -> Batch:
-        return Batch(*(batch.get(name, batch["image"]) for name in Batch._fields))
+        return Batch(*(batch[name] for name in Batch._fields))
+
+
+class Training(Protocol):
+    """The run that trains a part."""
+
+    @property
+    def photos(self) -> list[int]:
+        """The numbers of the training photos that can be read."""
+
+    @property
+    def progress(self) -> float: ...
+
+    @property
+    def steps(self) -> int | None:
+        """How many the whole run is expected to make. A run by the clock cannot tell before it has started."""
+
+    @property
+    def stopping(self) -> bool:
+        """Whether the user has asked it to stop, so that long work should return."""
+
+    def pixels(self, photo: int, side: int | None = None) -> UInt8[Tensor, "height width 4"]:
+        """A photo at its training size, or with this longer side. The fourth channel is 0 where it is masked."""
+
+    def rays(self, photo: int, width: int, height: int) -> RayBundle:
+        """Those of a photo's whole view, at this size."""
+
+    def render(self, photo: int, side: int) -> dict[str, Tensor]:
+        """A photo's layers in its own look, with this longer side."""
+
+    def say(self, text: str) -> None: ...
+
+    def track(self, photos: list[int], title: str) -> Iterable[int]:
+        """The same photos, with a progress bar."""
 
 
 class Part(nn.Module, ABC):
@@ -136,6 +173,12 @@ class Part(nn.Module, ABC):
 
     def terms(self, step: Step, batch: Batch) -> Terms:
         return {}
+
+    def before_training(self, run: Training) -> None:
+        """Called once on each machine, off the clock: for downloads."""
+
+    def after_step(self, run: Training) -> None:
+        """Called after every step, outside its CUDA graph. If it fails, that is said once and training goes on."""
 
 
 class StaticField(Part):
@@ -208,6 +251,10 @@ class Occluders(Part):
     def portray(self, sight: Sight, layer: TransientLayer, rgb: Float[Tensor, "ray 3"]) -> TransientLayer:
         """The layer as pictures of one photo show it, given the static render. Training never sees this."""
         return layer
+
+    def patch_classifier(self) -> nn.Module | None:
+        """If it has one: from DINOv2's features of a patch to the probability of an occluder. Plates then use it."""
+        return None
 
 
 class Poses(Part):

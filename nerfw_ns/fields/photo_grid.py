@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Bool, Float, Int64
+from jaxtyping import Float, Int64
 from torch import Tensor
 
 from nerfw_ns.fields.parts import Step
@@ -32,8 +32,3 @@ def read_cells(maps: Float[Tensor, "photo row column"], step: Step) -> Float[Ten
     """The value of the cell that each of a step's pixels lies in."""
     column, row = (step.pixels[:, :2] * maps.shape[-1]).long().unbind(-1)
     return maps[step.photos, row, column].float()
-
-
-def under_open_sky(open_sky: Bool[Tensor, " photo"], step: Step) -> Bool[Tensor, " ray"]:
-    """Whether each ray could end in the sky. The horizon is given a degree of slack."""
-    return open_sky[step.photos] & (step.rays.directions[:, 2] > -0.02) & ~step.rays.grounded

@@ -1,4 +1,8 @@
-"""The static field: a hash grid, sampled where a coarse proposal grid expects surfaces, and coloured once per ray."""
+"""The static field: a hash grid, sampled where a coarse proposal grid expects surfaces, and coloured once per ray.
+
+Features are composited along the ray first, and the look comes in only after that. It is fast, a look cannot change
+the geometry, and a view is relit without marching its rays again.
+"""
 
 from __future__ import annotations
 
@@ -11,23 +15,29 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from nerfw_ns.fields.geometry import GeometryField
 from nerfw_ns.fields.hash_grid import HashGrid
 from nerfw_ns.fields.losses import depth_loss, distortion_loss
 from nerfw_ns.fields.parts import Batch, Hits, Rays, StaticField, Step, Terms
+from nerfw_ns.fields.photo_grid import read_cells
+from nerfw_ns.fields.sky import may_be_sky
 from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.kernels.precision import autocast_dtype
-from nerfw_ns.kernels.reference import Proposal, TorchBackend
-from nerfw_ns.kernels.spacing import Spacing, to_grid
+from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend
+from nerfw_ns.kernels.spacing import Samples, Spacing, to_grid
 from nerfw_ns.scene import Scene
-from nerfw_ns.settings import SIZE, OneOf, Range, Weight
+from nerfw_ns.settings import SIZE, OneOf, Positive, Range, Share, Weight
 
+COARSEST_RESOLUTION = 16
+NORMAL_RESOLUTION = 300
+"""Finer levels hold texture, and their slopes only roughen normals."""
+DIRECTION_GAIN = 3.0
+"""On the encoded direction, which would otherwise be drowned by the features."""
 GROUND_THICKNESS = 1e9
 """A ray that comes down on the ground spends its last sample there, on an interval too long to pass."""
 
 
 @dataclass
-class _FieldSettings:
+class FieldSettings:
     levels: Annotated[int, Range(1, 32), SIZE] = 8
     """Levels of the hash grid."""
     features_per_level: Annotated[int, OneOf((1, 2, 4, 8)), SIZE] = 4
@@ -46,12 +56,26 @@ class _FieldSettings:
     """Points per ray at which the proposal grid is read."""
     proposal_interval: Annotated[int, Range(1)] = 4
     """Steps between updates of the proposal grid."""
+    proposal_warmup_steps: Annotated[int, Range(0)] = 100
+    """For this many steps it is updated at every one."""
+    proposal_floor: Annotated[float, Range(-30.0, 0.0)] = -5.0
+    """Its least log density. Some samples must stay in open space, or a thin pole could never grow there."""
     num_samples: Annotated[int, Range(2, 1024), SIZE] = 20
     """Points per ray at which the field is read."""
+    guide_until: Positive = 0.3
+    """The guide term fades over this share of the run."""
+    guide_floor: Share = 0.03
+    """What is then left of its weight. It still places a plain wall."""
+    guide_tolerance: Share = 0.05
+    """A ray may end this far from the guide's distance at no cost, in the logarithm of the distance."""
+    guide_early_cost: Share = 0.2
+    """The cost of ending too soon, against too late. It is low, as poles and chairs often have no sparse points."""
+    guide_far_from_points: Share = 0.3
+    """Its weight on pixels far from any sparse point, against those on one."""
 
 
 @dataclass
-class _FieldWeights:
+class FieldWeights:
     depth: Weight = 0.04
     """Pull of rays through sparse points towards those points."""
     distortion: Weight = 5e-4
@@ -62,34 +86,238 @@ class _FieldWeights:
     """Pull of the proposal grid towards where the field ends each ray."""
 
 
-class SurfaceShader(nn.Module):
-    """(composited features, direction, look) to colour. The look scales and shifts the first layer."""
+class GridField(StaticField):
+    """It works in a frame of its own, in which the cube that contraction leaves alone is [-1, 1]³."""
 
-    def __init__(self, features: int, code: int, width: int) -> None:
+    centre: Tensor
+    radius: Tensor
+    distance_maps: Tensor
+    support_maps: Tensor
+    open_sky: Tensor
+
+    def __init__(self, config: Any, scene: Scene) -> None:
         super().__init__()
-        self.from_surface = nn.Linear(features + 3, width)
+        self.config, self.extent = config, 1.0 if scene.bounded else 2.0
+        centre, radius, finest = fit_frame(scene)
+        self.register_buffer("centre", centre)
+        self.register_buffer("radius", radius)
+        self.register_buffer("distance_maps", scene.distance_maps.float(), persistent=False)
+        self.register_buffer("support_maps", scene.support_maps.float(), persistent=False)
+        self.register_buffer("open_sky", scene.open_sky, persistent=False)
+        finest = round((config.finest_resolution or finest) * self.extent / 2)
+        grid = HashGrid(config.levels, config.features_per_level, COARSEST_RESOLUTION, finest, config.log2_entries)
+        self.geometry = DensityField(grid, config.hidden_size, self.extent)
+        self.proposal = nn.Parameter(torch.full((config.proposal_resolution,) * 3, -1.0))
+        self.surface = ColourNetwork(config.hidden_size + 9, config.appearance_size, config.shader_size)
+
+    def groups(self) -> dict[str, list[nn.Parameter]]:
+        networks = [*self.geometry.parameters(recurse=False), *self.surface.parameters()]
+        return {"grids": [self.geometry.grid.table], "networks": networks, "proposal": [self.proposal]}
+
+    def trace(self, rays: Rays, backend: TorchBackend, step: int | None) -> Hits:
+        if step is not None and self._trains_proposal(step - 1):
+            self.proposal.data.clamp_(min=self.config.proposal_floor)
+        origins, near, far, landings = _into_frame(rays, centre=self.centre, radius=self.radius)
+        rays = rays._replace(origins=origins, near=near, far=far, landings=landings)
+
+        jitter = torch.full_like(near, 0.5) if step is None else torch.rand_like(near)
+        spacing = Spacing.plan(origins.detach(), rays.directions.detach(), near.detach(), far.detach())
+        proposal = Proposal(self.proposal, self.config.proposal_bins, self.extent)
+        samples = self._settle(backend.sample(spacing, proposal, jitter, self.config.num_samples), rays)
+        weights, features = self.geometry(samples, backend)
+
+        opacity, scale, above_ground = _opacity(weights, samples.lengths, step is not None)
+        weights, proposal_loss = weights if above_ground is None else above_ground, None
+        if step is not None and self._trains_proposal(step):
+            proposal_loss = backend.proposal_loss(spacing, proposal, jitter, samples.edges, weights)
+        samples = samples._replace(distances=samples.distances * self.radius)
+        return Hits(features * scale, opacity, spacing, samples, weights, proposal_loss)
+
+    def _settle(self, samples: Samples, rays: Rays) -> Samples:
+        """Tie the samples to rays whose pose is being refined, and put a grounded ray's last on the ground."""
+        if rays.directions.requires_grad:
+            points = rays.origins[:, None] + rays.directions[:, None] * samples.distances[..., None].clone()
+            samples = samples._replace(positions=to_grid(points, self.extent).clone())
+        if rays.landings is not None:
+            last = (samples.positions[:, -1], samples.distances[:, -1], samples.lengths[:, -1])
+            if samples.positions.requires_grad:  # They are about to be overwritten.
+                last = (last[0].clone(), last[1].clone(), last[2].clone())
+            landed = _on_the_ground(*last, rays.grounded, rays.landings, rays.far.detach(), self.extent)
+            samples.positions[:, -1], samples.distances[:, -1], samples.lengths[:, -1] = landed
+        return samples
+
+    def _trains_proposal(self, step: int) -> bool:
+        return step % self.config.proposal_interval == 0 or step < self.config.proposal_warmup_steps
+
+    def phase(self, step: int) -> Hashable:
+        return self._trains_proposal(step), self._trains_proposal(step - 1)
+
+    def colour(self, features: Tensor, directions: Tensor, look: Tensor) -> Tensor:
+        return self.surface(features, _encode_directions(directions), look)
+
+    def normals(self, points: Tensor, backend: TorchBackend) -> Tensor:
+        return self.geometry.normals((points - self.centre) / self.radius, backend)
+
+    def terms(self, step: Step, batch: Batch) -> Terms:
+        rays, sparse = len(batch.counts), len(batch.distance)
+        distance = F.pad(batch.distance, (0, rays - sparse), value=-1) if sparse else None
+        maps = (self.distance_maps, self.support_maps, self.open_sky)
+        loss, rarity = self.config.loss, rays / max(sparse, 1)
+        terms = _terms(self.config, loss, step, batch, distance, rarity, radius=self.radius, maps=maps)
+        if step.hits.proposal_loss is not None:
+            terms["proposal"] = loss.proposal * step.hits.proposal_loss
+        return terms
+
+
+def fit_frame(scene: Scene) -> tuple[Float[Tensor, " 3"], Float[Tensor, ""], int]:
+    """The centre and the half width of the uncontracted cube, and the cells that the finest level needs.
+
+    A small subject in a large room then gets the cells that its photos can fill.
+    """
+    fewest_points, share_inside, camera_margin, cells_per_pixel, closest_share = 32, 0.75, 1.3, 2.0, 0.25
+    cameras = scene.cameras[: len(scene.train_names)]
+    places, (points, widths) = cameras.camera_to_worlds[:, :, 3], scene.footprints.split([3, 1], -1)
+    centre, radius = torch.zeros(3), torch.ones(())
+    if scene.bounded or len(points) < fewest_points:  # The subject is then taken to be where the cameras look.
+        points, widths = torch.zeros_like(places), 0.8 * places.norm(dim=-1, keepdim=True).clamp(min=0.5) / cameras.fx
+    else:
+        # Beyond the cube, cells grow long with the square of the distance, so it must take in most cameras too.
+        centre = points.median(0).values
+        seen, stood = ((part - centre).abs().amax(-1).quantile(share_inside) for part in (points, places))
+        radius = torch.maximum(camera_margin * stood, seen).clamp(0.05, 1)
+    reach = ((points - centre).abs().amax(-1) / radius).clamp(min=1)
+    in_grid = widths[:, 0] / radius * (2 - 1 / reach) / reach / 4
+    return centre, radius, round(float((cells_per_pixel / in_grid.quantile(closest_share)).clamp(64, 2**15)))
+
+
+@fused
+def _into_frame(rays: Rays, *, centre: Tensor, radius: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    landings = None if rays.landings is None else (rays.landings - centre) / radius
+    return (rays.origins - centre) / radius, rays.near / radius, rays.far / radius, landings
+
+
+@fused
+def _on_the_ground(
+    position: Tensor, distance: Tensor, length: Tensor, grounded: Tensor, landing: Tensor, far: Tensor, extent: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The last sample of each ray, moved to where it comes down."""
+    position = torch.where(grounded[:, None], to_grid(landing, extent), position)
+    return position, torch.where(grounded, far, distance), torch.where(grounded, GROUND_THICKNESS, length)
+
+
+@fused
+def _opacity(weights: Tensor, lengths: Tensor, training: bool) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The opacity, the factor that undoes it in the features and, in training, the weights less the ground's."""
+    opacity, above_ground = weights.sum(-1, keepdim=True), None
+    if training:
+        last = torch.where(lengths[:, -1:] == GROUND_THICKNESS, 0, weights[:, -1:])
+        above_ground = torch.cat([weights[:, :-1], last], -1)
+    return opacity, 1 / (opacity + 0.01), above_ground
+
+
+@fused
+def _encode_directions(directions: Float[Tensor, "ray 3"]) -> Float[Tensor, "ray 9"]:
+    squares, products = 1.5 * directions * directions - 0.5, 2 * directions * directions.roll(1, -1)
+    return DIRECTION_GAIN * torch.cat([directions, squares, products], -1)
+
+
+@fused
+def _terms(
+    settings: FieldSettings,
+    loss: FieldWeights,
+    step: Step,
+    batch: Batch,
+    distance: Float[Tensor, " ray"] | None,
+    rarity: float,
+    *,
+    radius: Tensor,
+    maps: tuple[Tensor, Tensor, Tensor],
+) -> Terms:
+    """`distance` is to each ray's sparse point, or −1. There are `rarity` rays for each that has one."""
+    edges, weights = step.hits.samples.edges, step.hits.weights
+    terms = {"distortion": loss.distortion * distortion_loss(edges, weights).mean()}
+    if distance is not None:
+        pull = depth_loss(edges, weights, step.hits.course.fraction(distance / radius), step.rays.grounded)
+        terms["depth"] = loss.depth * rarity * (pull * batch.counts[:, 0] * (distance >= 0)).mean()
+    fading = (1 - step.progress / settings.guide_until).clamp(min=settings.guide_floor)
+    return terms | {"guide": loss.guide * fading * _guide(settings, step, batch, *maps)}
+
+
+def _guide(
+    settings: FieldSettings, step: Step, batch: Batch, distance_maps: Tensor, support_maps: Tensor, open_sky: Tensor
+) -> Float[Tensor, ""]:
+    """How far the rays that cannot be sky end from the distance that the sparse points around them suggest."""
+    expected, support = (read_cells(maps, step) for maps in (distance_maps, support_maps))
+    belief = settings.guide_far_from_points + (1 - settings.guide_far_from_points) * support
+    belief = belief * ((expected * batch.counts[:, 0] > 0) & ~may_be_sky(open_sky, step))
+    beyond = (step.hits.samples.distances / expected.clamp(min=1e-6)[:, None]).log()
+    cost = (beyond.abs() - settings.guide_tolerance).clamp(0, 1)
+    cost = cost * torch.where(beyond < 0, settings.guide_early_cost, 1.0)
+    return (belief * (1 + (step.hits.weights * (cost - 1)).sum(-1))).mean()
+
+
+class DensityField(nn.Module):
+    """Position to density and features, through the hash grid and one hidden layer."""
+
+    def __init__(self, grid: HashGrid, hidden: int, extent: float) -> None:
+        super().__init__()
+        self.grid, self.extent = grid, extent
+        inputs = grid.layout.levels * grid.layout.features
+        # The weights start large, so that the same change in the table sharpens a surface more, and sooner.
+        self.hidden_weight = nn.Parameter(2 * torch.randn(inputs, hidden) * inputs**-0.5)
+        self.hidden_bias = nn.Parameter(torch.zeros(hidden))
+        self.density_weight = nn.Parameter(3 * torch.randn(hidden) * hidden**-0.5)
+        self.density_bias = nn.Parameter(torch.tensor([-1.0]))
+
+    def network(self) -> DensityNetwork:
+        return DensityNetwork(self.hidden_weight, self.hidden_bias, self.density_weight, self.density_bias)
+
+    def forward(
+        self, samples: Samples, backend: TorchBackend
+    ) -> tuple[Float[Tensor, "ray sample"], Float[Tensor, "ray hidden"]]:
+        """Each sample's weight, and each ray's composited features."""
+        return backend.integrate(self.grid(samples.positions.view(-1, 3), backend), samples.lengths, self.network())
+
+    def normals(self, points: Float[Tensor, "point 3"], backend: TorchBackend) -> Float[Tensor, "point 3"]:
+        """The unit direction in which density falls fastest."""
+        with torch.enable_grad():
+            points = points.detach().requires_grad_()
+            encoded = backend.encode(to_grid(points, self.extent), self.grid.table.detach(), self.grid.layout)
+        hidden, _ = self.network().evaluate(encoded.detach().flatten(1))
+        slope = (((hidden > 0) * self.density_weight) @ self.hidden_weight.T).view_as(encoded)
+        coarse = max(1, sum(scale <= NORMAL_RESOLUTION * self.extent for scale in self.grid.layout.scales))
+        slope[:, coarse:] = 0
+        return -F.normalize(torch.autograd.grad(encoded, points, slope.detach())[0], dim=-1)
+
+
+class ColourNetwork(nn.Module):
+    """(composited features, encoded direction, look) to colour. The look scales and shifts the first layer."""
+
+    def __init__(self, inputs: int, code: int, width: int) -> None:
+        super().__init__()
+        self.from_surface = nn.Linear(inputs, width)
         self.gain = nn.Linear(code, width)
         self.shift = nn.Linear(code, width, bias=False)
         self.head = nn.Sequential(nn.ReLU(True), nn.Linear(width, 64), nn.ReLU(True), nn.Linear(64, 3))
         nn.init.ones_(self.gain.bias)
 
     def forward(
-        self, features: Float[Tensor, "ray feature"], directions: Float[Tensor, "ray 3"], look: Tensor
+        self, features: Float[Tensor, "ray feature"], directions: Float[Tensor, "ray 9"], look: Tensor
     ) -> Float[Tensor, "ray 3"]:
         if len(look) == 1 and autocast_dtype(look.device) is None:  # One look is folded into the first layer.
             gain, first = self.gain(look), self.from_surface
             on_features, on_directions = (first.weight.T * gain).split([features.shape[1], directions.shape[1]])
             lit = torch.addmm(torch.addcmul(self.shift(look), first.bias, gain), directions, on_directions)
-            return _squashed(self.head(lit.addmm_(features, on_features)))
+            return _sigmoid(self.head(lit.addmm_(features, on_features)))
         layers = (self.from_surface, self.gain, self.shift, self.head[1], self.head[3])
         seen, look, weights = _as_autocast(torch.cat([features, directions], -1), look, layers)
         surface, gain, (shift,), hidden, last = weights
         lit = torch.addmm(F.linear(seen, *surface) * F.linear(look, *gain), look.expand(len(seen), -1), shift.T)
-        return _squashed(F.linear(F.linear(lit.relu_(), *hidden).relu_(), *last))
+        return _sigmoid(F.linear(F.linear(lit.relu_(), *hidden).relu_(), *last))
 
 
 @fused
-def _squashed(logits: Tensor) -> Tensor:
+def _sigmoid(logits: Tensor) -> Tensor:
     return logits.float().sigmoid()
 
 
@@ -103,103 +331,3 @@ def _as_autocast(seen: Tensor, look: Tensor, layers: Sequence[Any]) -> tuple[Ten
     parts = torch.cat([flat[at].flatten() for at in order]).to(dtype).split([flat[at].numel() for at in order])
     converted = (parts[order.index(at)].view_as(value) for at, value in enumerate(flat))
     return seen.to(dtype), look.to(dtype), [[next(converted) for _ in layer] for layer in weights]
-
-
-class GridField(StaticField):
-    def __init__(self, config: Any, scene: Scene) -> None:
-        super().__init__()
-        self.config: _FieldSettings = config
-        self.loss: _FieldWeights = config.loss
-        self.extent = 1.0 if scene.bounded else 2.0
-        finest = round((config.finest_resolution or 1024) * self.extent / 2)
-        grid = HashGrid(config.levels, config.features_per_level, 16, finest, config.log2_entries)
-        self.geometry = GeometryField(grid, config.hidden_size, self.extent)
-        self.proposal = nn.Parameter(torch.full((config.proposal_resolution,) * 3, -1.0))
-        self.surface = SurfaceShader(config.hidden_size, config.appearance_size, config.shader_size)
-
-    def groups(self) -> dict[str, list[nn.Parameter]]:
-        networks = [*self.geometry.parameters(recurse=False), *self.surface.parameters()]
-        return {"grids": [self.geometry.grid.table], "networks": networks, "proposal": [self.proposal]}
-
-    def trace(self, rays: Rays, backend: TorchBackend, step: int | None) -> Hits:
-        jitter = torch.full_like(rays.near, 0.5) if step is None else torch.rand_like(rays.near)
-        spacing = Spacing.plan(*(part.detach() for part in rays[:4]))
-        proposal = Proposal(self.proposal, self.config.proposal_bins, self.extent)
-        samples = backend.sample(spacing, proposal, jitter, self.config.num_samples)
-        if rays.directions.requires_grad:  # The samples stay at their distances, and move with their ray.
-            points = rays.origins[:, None] + rays.directions[:, None] * samples.distances[..., None].clone()
-            samples = samples._replace(positions=to_grid(points, self.extent).clone())
-        if rays.landings is not None:
-            last = (samples.positions[:, -1], samples.distances[:, -1], samples.lengths[:, -1])
-            if samples.positions.requires_grad:  # They are about to be overwritten.
-                last = (last[0].clone(), last[1].clone(), last[2].clone())
-            landed = _on_the_ground(*last, rays.grounded, rays.landings, rays.far.detach(), self.extent)
-            samples.positions[:, -1], samples.distances[:, -1], samples.lengths[:, -1] = landed
-        weights, features = self.geometry(samples, backend)
-        proposal_loss = None
-        if step is None:
-            opacity = weights.sum(-1, keepdim=True)
-            scale = 1 / (opacity + 0.01)
-        else:
-            opacity, scale, weights = _off_the_ground(weights, samples.lengths)
-            if self._trains_proposal(step):
-                proposal_loss = backend.proposal_loss(spacing, proposal, jitter, samples.edges, weights)
-        return Hits(features * scale, opacity, spacing, samples, weights, proposal_loss)
-
-    def _trains_proposal(self, step: int) -> bool:
-        return step % self.config.proposal_interval == 0 or step < 100
-
-    def phase(self, step: int) -> Hashable:
-        return self._trains_proposal(step), self._trains_proposal(step - 1)
-
-    def colour(self, features: Tensor, directions: Tensor, look: Tensor) -> Tensor:
-        return self.surface(features, directions, look)
-
-    def normals(self, points: Tensor, backend: TorchBackend) -> Tensor:
-        return self.geometry.normals(points, backend)
-
-    def terms(self, step: Step, batch: Batch) -> Terms:
-        return _field_terms(self.loss, step.hits, step.rays.grounded, batch)
-
-
-@fused
-def _on_the_ground(
-    position: Tensor, distance: Tensor, length: Tensor, grounded: Tensor, landing: Tensor, far: Tensor, extent: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The last sample of each ray, moved to where it comes down."""
-    position = torch.where(grounded[:, None], to_grid(landing, extent), position)
-    return position, torch.where(grounded, far, distance), torch.where(grounded, GROUND_THICKNESS, length)
-
-
-@fused
-def _off_the_ground(weights: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The opacity, the factor that undoes it in the features, and the weights less that of a sample on the ground."""
-    opacity = weights.sum(-1, keepdim=True)
-    last = torch.where(lengths[:, -1:] == GROUND_THICKNESS, 0, weights[:, -1:])
-    return opacity, 1 / (opacity + 0.01), torch.cat([weights[:, :-1], last], -1)
-
-
-def _field_terms(loss: _FieldWeights, hits: Hits, grounded: Tensor, batch: Batch) -> Terms:
-    return _with_proposal(loss, hits, _ray_terms(loss, hits, grounded, batch.counts, *_sparse_rays(batch)))
-
-
-def _with_proposal(loss: _FieldWeights, hits: Hits, terms: Terms) -> Terms:
-    return terms if hits.proposal_loss is None else terms | {"proposal": loss.proposal * hits.proposal_loss}
-
-
-def _sparse_rays(batch: Batch) -> tuple[Float[Tensor, " ray"] | None, float]:
-    """Each ray's distance to its sparse point, or −1 if it has none; and how many rays there are to one that has."""
-    rays, sparse = len(batch.counts), len(batch.distance)
-    return (F.pad(batch.distance, (0, rays - sparse), value=-1), rays / sparse) if sparse else (None, 0.0)
-
-
-@fused
-def _ray_terms(
-    loss: _FieldWeights, hits: Hits, grounded: Tensor, counts: Tensor, distance: Tensor | None, rarity: float
-) -> Terms:
-    edges, weights = hits.samples.edges, hits.weights
-    terms = {"distortion": loss.distortion * distortion_loss(edges, weights).mean()}
-    if distance is not None:
-        pull = depth_loss(edges, weights, hits.course.fraction(distance), grounded)
-        terms["depth"] = loss.depth * rarity * (pull * counts[:, 0] * (distance >= 0)).mean()
-    return terms

@@ -20,7 +20,7 @@ from torch import Tensor
 from nerfw_ns import host
 from nerfw_ns.errors import InputError
 from nerfw_ns.fields.looks import Looks
-from nerfw_ns.fields.parts import Poses
+from nerfw_ns.fields.parts import Part, Poses
 from nerfw_ns.host.model import HostedModel
 from nerfw_ns.kernels.check import Sizes
 from nerfw_ns.kernels.fusion import fused, fusing
@@ -30,7 +30,7 @@ from nerfw_ns.kernels.spacing import dot
 from nerfw_ns.models.bounds import RayBounds
 from nerfw_ns.models.exports import on_surfaces
 from nerfw_ns.scene import Scene
-from nerfw_ns.settings import SIZE, Range, Weight, sizes_of
+from nerfw_ns.settings import SIZE, Range, Weight
 
 Marched = dict[str, Tensor]
 """Tensors with one row per ray. Always `origins`, `directions`, `depth` and `accumulation`."""
@@ -41,9 +41,6 @@ _MOST_FLOATS = 35e9
 
 @dataclass
 class WildModelConfig(ModelConfig):
-    SIZES: ClassVar[tuple[str, ...]]
-    """The fields that shape the parameters. A resumed run takes them from its checkpoint."""
-
     enable_collider: bool = False
     """Unused: near and far planes come from the data."""
     eval_num_rays_per_chunk: Annotated[int, Range(1, 2**20)] = 4096
@@ -84,9 +81,6 @@ class WildModelConfig(ModelConfig):
         return 0
 
 
-WildModelConfig.SIZES = sizes_of(WildModelConfig)
-
-
 class WildModel(HostedModel):
     config: WildModelConfig
     progress: Tensor
@@ -99,7 +93,7 @@ class WildModel(HostedModel):
 
     _kernel_sizes: Sizes | None = None
     """At which a GPU's kernels are checked before they are used."""
-    _path_look: Tensor | None = None
+    path_look: Tensor | None = None
     """The look of the camera path that `ns-render` follows, if that names one."""
 
     def populate_modules(self) -> None:
@@ -130,6 +124,9 @@ class WildModel(HostedModel):
     def default_rates(self) -> dict[str, float]:
         """Learning rates of the optimiser groups that a configuration need not list."""
         return {}
+
+    def parts(self) -> list[Part]:
+        return [child for child in self.children() if isinstance(child, Part)]
 
     def recogniser(self) -> torch.nn.Module | None:
         """If the run has learnt one: from a patch's DINOv2 features to the probability that it shows an occluder."""
@@ -255,7 +252,7 @@ class WildModel(HostedModel):
         return outputs | {"accumulation": outputs["accumulation"] * solid}
 
     def render_for_host(self, rays: RayBundle, photo: int | None, look_of: int | None) -> Outputs:
-        usual = self.looks.default() if self._path_look is None else self._path_look
+        usual = self.looks.default() if self.path_look is None else self.path_look
         return self.render(rays, usual if look_of is None else self.look_of(look_of), photo, True)
 
     def get_metrics_dict(self, outputs: Outputs, batch: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -9,6 +9,11 @@ from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.kernels.spacing import dot
 from nerfw_ns.scene import Scene
 
+POINTS, POINTS_PER_STRAY = 1024, 100
+"""So many sparse points are looked at, and one in so many is taken for a stray."""
+BEFORE_GROUND = 0.9
+"""A ray starts at most this share of the way to the ground."""
+
 
 class RayBounds(nn.Module):
     """Rays start part of the way from the camera to the nearest sparse points, or just before the ground.
@@ -23,22 +28,16 @@ class RayBounds(nn.Module):
     def __init__(self, scene: Scene, near_share: float, beyond: float) -> None:
         super().__init__()
         self.bounded, self.near_share, self.beyond = scene.bounded, near_share, beyond
-        self.register_buffer("points", scene.points[:1024], persistent=False)
+        self.register_buffer("points", scene.points[:POINTS], persistent=False)
         self.register_buffer("ground", scene.ground, persistent=False)
         cameras = scene.cameras.camera_to_worlds[: len(scene.train_names), :, 3]
         self.register_buffer("photo_clearance", self.clearance(cameras), persistent=False)
 
     def clearance(self, origins: Float[Tensor, "origin 3"]) -> Float[Tensor, " origin"]:
-        """The distance within which lie only a stray hundredth of the sparse points."""
+        """The distance within which lie only stray sparse points."""
         if not len(self.points):
             return (origins.norm(dim=-1) - 1).clamp(min=0.1)
-        return torch.cdist(origins, self.points).kthvalue(1 + len(self.points) // 100, dim=-1).values
-
-    def to_ground(self, origins: Float[Tensor, "ray 3"], directions: Float[Tensor, "ray 3"]) -> Float[Tensor, " ray"]:
-        """The distance at which a ray comes down on the ground, or `NO_HIT`."""
-        if self.ground is None:
-            return torch.full_like(origins[:, 0], NO_HIT)
-        return distance_to_plane(self.ground, origins, directions)
+        return torch.cdist(origins, self.points).kthvalue(1 + len(self.points) // POINTS_PER_STRAY, dim=-1).values
 
     def forward(
         self, origins: Float[Tensor, "ray 3"], directions: Float[Tensor, "ray 3"], clearance: Float[Tensor, " #ray"]
@@ -64,7 +63,7 @@ def _in_the_open(
     origins: Tensor, directions: Tensor, clearance: Tensor, near_share: float, beyond: float, *, ground: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     floor = torch.full_like(origins[:, 0], NO_HIT) if ground is None else distance_to_plane(ground, origins, directions)
-    return torch.minimum(near_share * clearance, 0.9 * floor), _far(origins, beyond)
+    return torch.minimum(near_share * clearance, BEFORE_GROUND * floor), _far(origins, beyond)
 
 
 @fused

@@ -5,29 +5,27 @@ from __future__ import annotations
 import pkgutil
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import torch
-from jaxtyping import Bool, Float
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.configs.base_config import PrintableConfig
 from torch import Tensor, nn
 
 from nerfw_ns.errors import InputError
 from nerfw_ns.fields import parts
+from nerfw_ns.fields.ground import GroundSettings
+from nerfw_ns.fields.occluders import OccluderSettings, crowding
 from nerfw_ns.fields.parts import Batch, Hits, Likeness, Occlusion, Part, Rays, Sight, Step
-from nerfw_ns.fields.sky import _SkySettings
-from nerfw_ns.fields.static import _FieldSettings
-from nerfw_ns.fields.transient import _TransientSettings
+from nerfw_ns.fields.sky import SkySettings
+from nerfw_ns.fields.static import FieldSettings
 from nerfw_ns.kernels.check import Sizes
 from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.kernels.layout import GridLayout
 from nerfw_ns.kernels.precision import full_precision
-from nerfw_ns.kernels.spacing import Samples, Spacing
-from nerfw_ns.models import _first_release
 from nerfw_ns.models.base import Marched, Outputs, WildModel, WildModelConfig, median_depth, photos_of
 from nerfw_ns.models.objective import Objective
-from nerfw_ns.settings import SIZE, Range, sizes_of
+from nerfw_ns.settings import SIZE, Range
 
 _KINDS = {
     "field": parts.StaticField,
@@ -39,29 +37,19 @@ _KINDS = {
 }
 
 
-class Trace(NamedTuple):
-    """The first release's form of `Hits`."""
-
-    marched: Marched
-    spacing: Spacing
-    samples: Samples
-    weights: Float[Tensor, "ray sample"]
-    grounded: Bool[Tensor, " ray"]
-
-
 @dataclass
 class Parts(PrintableConfig):
     """The class of each part, as `module:Class`, or `off`."""
 
-    field: Annotated[str, SIZE] = "nerfw_ns.fields.focus:FocusedField"
+    field: Annotated[str, SIZE] = "nerfw_ns.fields.static:GridField"
     """The place itself. It cannot be off."""
-    response: Annotated[str, SIZE] = "nerfw_ns.fields.response:Exposure"
+    response: Annotated[str, SIZE] = "nerfw_ns.fields.response:CameraResponse"
     """What each photo's camera made of the light."""
-    background: Annotated[str, SIZE] = "nerfw_ns.fields.sky:OpenSky"
+    background: Annotated[str, SIZE] = "nerfw_ns.fields.sky:Sky"
     """The sky. Off, it is black, or white in a synthetic scene."""
-    ground: Annotated[str, SIZE] = "nerfw_ns.fields.ground:Paving"
+    ground: Annotated[str, SIZE] = "nerfw_ns.fields.ground:GroundPlane"
     """The plane on which the photographers stand."""
-    occluders: Annotated[str, SIZE] = "nerfw_ns.fields.recognition:RecognisedLayers"
+    occluders: Annotated[str, SIZE] = "nerfw_ns.fields.occluders:TransientField"
     """Passers-by. `--pipeline.model.use-transient False` also switches them off."""
     poses: Annotated[str, SIZE] = "off"
     """`nerfw_ns.fields.poses:RigidPoses` refines the poses. That helps only if they are rough."""
@@ -84,7 +72,7 @@ class Parts(PrintableConfig):
 
 
 @dataclass
-class NerfwModelConfig(_TransientSettings, _SkySettings, _FieldSettings, WildModelConfig):
+class NerfwModelConfig(OccluderSettings, GroundSettings, SkySettings, FieldSettings, WildModelConfig):
     """Each part declares its own settings, in its own file."""
 
     _target: type = field(default_factory=lambda: NerfwModel)
@@ -108,9 +96,6 @@ class NerfwModelConfig(_TransientSettings, _SkySettings, _FieldSettings, WildMod
         return 4 * encoding * 2**self.log2_entries + rays * per_ray
 
 
-NerfwModelConfig.SIZES = sizes_of(NerfwModelConfig)
-
-
 class NerfwModel(WildModel):
     config: NerfwModelConfig
     BEYOND = 16.0
@@ -121,11 +106,11 @@ class NerfwModel(WildModel):
         super().populate_modules()
         self.field: parts.StaticField = self._build("field")
         self.response: parts.Response | None = self._build("response")
-        self.sky: parts.Background | None = self._build("background")
-        self.open_ground: parts.Ground | None = self._build("ground")
-        self.transient: parts.Occluders | None = self._build("occluders") if self.config.use_transient else None
+        self.background: parts.Background | None = self._build("background")
+        self.ground: parts.Ground | None = self._build("ground")
+        self.occluders: parts.Occluders | None = self._build("occluders") if self.config.use_transient else None
         self.poses = self._build("poses")
-        if self.transient is None and self.config.use_transient:  # On a copy, so that config.yml keeps what was given.
+        if self.occluders is None and self.config.use_transient:  # On a copy, so that config.yml keeps what was given.
             self.config = replace(self.config, use_transient=False)
         layout = GridLayout.build(4, self.config.features_per_level, base_resolution=5, growth=2.3, log2_entries=11)
         self._kernel_sizes = Sizes(
@@ -133,7 +118,7 @@ class NerfwModel(WildModel):
         )
         in_light = torch.arange(self._look_size()) < self.config.appearance_size
         self.register_buffer("_noise_widths", self.config.look_noise * in_light.float(), persistent=False)
-        if self.open_ground is None:
+        if self.ground is None:
             self.bounds.ground = None
 
     def _look_size(self) -> int:
@@ -143,13 +128,6 @@ class NerfwModel(WildModel):
         kind = self.config.parts.find(role)
         return None if kind is None else kind.build(self.config, self.scene)
 
-    def __getattr__(self, name: str) -> Any:
-        in_field = name in ("geometry", "proposal", "surface", "extent")  # The first release had these here.
-        return getattr(self.field, name) if in_field else super().__getattr__(name)
-
-    def parts(self) -> list[Part]:
-        return [child for child in self.children() if isinstance(child, Part)]
-
     def get_param_groups(self) -> dict[str, list[nn.Parameter]]:
         groups: dict[str, list[nn.Parameter]] = {}
         for owned in ({"codes": [self.looks.codes]}, *(part.groups() for part in self.parts())):
@@ -158,7 +136,7 @@ class NerfwModel(WildModel):
         return {name: parameters for name, parameters in groups.items() if parameters}
 
     def recogniser(self) -> nn.Module | None:
-        return self.transient.recogniser if getattr(self.transient, "taught", False) else None
+        return None if self.occluders is None else self.occluders.patch_classifier()
 
     def default_rates(self) -> dict[str, float]:
         return {name: rate for part in self.parts() for name, rate in part.RATES.items()}
@@ -171,8 +149,8 @@ class NerfwModel(WildModel):
         self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, training: bool
     ) -> tuple[Rays, Hits]:
         rays = Rays(origins, directions, near, far, torch.zeros_like(near, dtype=torch.bool))
-        if self.open_ground is not None:
-            rays = self.open_ground.land(rays, self.progress if training else None)
+        if self.ground is not None:
+            rays = self.ground.land(rays, self.progress if training else None)
         return rays, self.field.trace(rays, self.kernels(), self.step if training else None)
 
     def march(self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor) -> Marched:
@@ -189,7 +167,7 @@ class NerfwModel(WildModel):
         }
 
     def shade(self, marched: Marched, look: Tensor, pixels: Tensor | None = None) -> Tensor:
-        cloudy = self.sky is not None and self.sky.has_clouds()
+        cloudy = self.background is not None and self.background.has_clouds()
         # A look that is being fitted is nobody's.
         likeness = self.looks.likeness(look) if cloudy and not look.requires_grad else None
         hit = (marched["features"], marched["accumulation"], marched["directions"])
@@ -209,8 +187,10 @@ class NerfwModel(WildModel):
         light = look[:, : self.config.appearance_size]
         surface = self.field.colour(features, directions, light)
         with full_precision(features.device):
-            behind = float(self.scene.bounded) if self.sky is None else self.sky(directions, light)
-            clouds = None if self.sky is None or likeness is None else self.sky.clouds(directions, likeness)
+            behind = float(self.scene.bounded) if self.background is None else self.background(directions, light)
+            clouds = (
+                None if self.background is None or likeness is None else self.background.clouds(directions, likeness)
+            )
             if self.scene.bounded and self.response is not None:  # No camera saw a synthetic scene's white.
                 surface = self.response(surface, opacity, look, None)
             rgb, added = _mix(surface, opacity, behind, clouds)
@@ -225,22 +205,22 @@ class NerfwModel(WildModel):
 
     def _occlude(self, sight: Sight, rgb: Tensor, shown: bool = False) -> Occlusion | None:
         """Joint compositing, for transient density that lies wholly before the first static sample."""
-        if self.transient is None:
+        if self.occluders is None:
             return None
         with self.fusing(), full_precision(rgb.device):
-            layer = self.transient.see(sight, self.kernels())
+            layer = self.occluders.see(sight, self.kernels())
             if shown:
-                layer = self.transient.portray(sight, layer, rgb)
+                layer = self.occluders.portray(sight, layer, rgb)
             return Occlusion(
                 *_lay_over(layer, rgb.detach(), float(self.config.beta_min)), layer.optical_depth, layer.noise
             )
 
     def normals(self, points: Tensor) -> Tensor:
         normals = self.field.normals(points, self.kernels())
-        return normals if self.open_ground is None else self.open_ground.normals(points, normals)
+        return normals if self.ground is None else self.ground.normals(points, normals)
 
     def training_outputs(self, rays: RayBundle, near: Tensor, far: Tensor) -> dict[str, Any]:
-        """The host wants a dictionary. The loss reads only its `step`."""
+        """The host wants a dictionary. The metrics read its `rgb`, and the loss its `step`."""
         photos, pixels = photos_of(rays), rays.metadata["pixel"]
         origins, directions = rays.origins, rays.directions
         if self.poses is not None:
@@ -254,13 +234,16 @@ class NerfwModel(WildModel):
         rgb, added = self._shade(hits.features, hits.opacity, traced.directions, noisy, pixels, likeness)
         occlusion = self._occlude(Sight(photos, pixels, hits.features.detach(), hits.opacity.detach()), rgb)
         step = Step(traced, hits, photos, pixels, look, rgb, rgb.detach() - added, occlusion, self.progress)
-        return _first_release.named(step) | {"step": step, "parts": self.parts()}
+        return {"rgb": rgb, "step": step}
 
     def get_loss_dict(
         self, outputs: dict[str, Any], batch: dict[str, Tensor], metrics_dict: Any = None
     ) -> dict[str, Tensor]:
+        step, photos = outputs["step"], Batch.of(batch)
         with self.fusing():
-            return self.config.loss.of_step(outputs["step"], Batch.of(batch), self.parts())
+            if step.occlusion is not None:
+                step = step._replace(crowding=crowding(self.config, step, photos))
+            return self.config.loss.terms(step, photos, self.parts())
 
 
 @fused

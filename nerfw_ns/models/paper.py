@@ -18,7 +18,7 @@ from nerfw_ns.fields.paper import StaticMLP, TransientMLP
 from nerfw_ns.kernels.check import Sizes
 from nerfw_ns.models.base import Marched, Outputs, WildModel, WildModelConfig, median_depth, photos_of
 from nerfw_ns.models.compositing import composite_jointly
-from nerfw_ns.settings import SIZE, Range, sizes_of
+from nerfw_ns.settings import SIZE, Range
 
 BACKDROP_LENGTH = 100.0
 """The last interval of an unbounded ray is this long, so that it can stand for all that lies beyond."""
@@ -48,9 +48,6 @@ class PaperModelConfig(WildModelConfig):
 
     def _floats_needed(self, rays: int) -> int:
         return rays * (2 * self.num_coarse_samples + self.num_fine_samples) * self.trunk_layers * self.trunk_width
-
-
-PaperModelConfig.SIZES = sizes_of(PaperModelConfig)
 
 
 class PaperModel(WildModel):
