@@ -136,3 +136,10 @@ def test_known_poses_without_points_typed_by_hand(tmp_path, second_line):
 def test_a_photo_with_two_poses_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"more than one pose for a\.png"):
         read_model(tiny_scene(names=["a.png", "b.png", "a.png"]).write_model(tmp_path))
+
+
+def test_a_binary_model_with_names_in_a_code_page_is_refused_with_its_cure(tmp_path):
+    path = tiny_scene(names=["cafX.png", "b.png"]).write_model(tmp_path) / "images.bin"
+    path.write_bytes(path.read_bytes().replace(b"cafX", "café".encode("cp1252")))
+    with pytest.raises(InputError, match=r"images\.bin is not UTF-8.*colmap model_converter"):
+        read_model(tmp_path)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -63,24 +64,31 @@ def test_a_folder_that_is_gone_does_not_get_the_photos_of_another(tmp_path):
     "word, code_page",
     [("현관 사진", "cp949"), ("表の写真", "cp932"), ("正门", "gbk"), ("Дверь", "cp1251"), ("Dveře", "cp1250")],
 )
-def test_names_in_a_code_page_are_found_and_spelt_right(tmp_path, word, code_page):
+def test_names_in_a_code_page_are_refused_until_they_are_saved_as_utf8(tmp_path, word, code_page):
     named = replace(ROOM, names=[f"{word} {name}" for name in ROOM.names])
     write_split(named.write_colmap(tmp_path, encoding=code_page) / "split.tsv", named.names[2:], named.names[:2])
-    for encoding in ("utf-8", code_page):
-        (tmp_path / "split.tsv").write_bytes((tmp_path / "split.tsv").read_text().encode(encoding))
-        collection = read_collection(tmp_path)
-        assert_whole(collection, tmp_path / "images")
-        assert (collection.split.train, collection.split.test) == (named.names[2:], named.names[:2])
+    with pytest.raises(InputError, match=r"images\.txt is not UTF-8.*Save the file again as UTF-8"):
+        read_collection(tmp_path)
+    model = tmp_path / "sparse/0/images.txt"
+    model.write_text(model.read_text(code_page), "utf-8-sig")
+    collection = read_collection(tmp_path)
+    assert_whole(collection, tmp_path / "images")
+    assert (collection.split.train, collection.split.test) == (named.names[2:], named.names[:2])
 
 
 @pytest.mark.parametrize("unzipped", [os.fsdecode, lambda data: data.decode("cp437")])
-def test_files_whose_names_a_zip_garbled_are_found(tmp_path, unzipped):
+def test_files_whose_names_a_zip_garbled_are_missed_with_that_cause(tmp_path, unzipped):
     named = replace(ROOM, names=[f"현관 {name}" for name in ROOM.names])
     for path in list((named.write_colmap(tmp_path) / "images").iterdir()):
         path.rename(path.with_name(unzipped(path.name.encode("cp949"))))
-    collection = read_collection(tmp_path)
-    assert_whole(collection, tmp_path / "images")
-    assert sorted(collection.shots) == named.names
+    error = read_collection(tmp_path).errors()[0]
+    assert "lacks 7 photos" in error and "garbled the names" in error
+
+
+def test_training_starts_without_a_ply_reader(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "trimesh.exchange.ply", None)
+    collection = read_collection(ROOM.write_json(tmp_path))
+    assert not collection.errors() and "Going on without the points in" in collection.warnings()[0]
 
 
 @pytest.mark.parametrize(

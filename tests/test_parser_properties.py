@@ -148,15 +148,28 @@ def test_values_at_the_edge_of_what_json_can_say(inputs, name, old, new):
 
 
 @pytest.mark.parametrize("form", ["ascii", "binary_little_endian"])
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_a_ply_with_faces_and_a_comment_in_any_encoding(tmp_path, form, encoding):
-    (tmp_path / "a.ply").write_bytes(ply(form, "comment Créé à Orléans\n".encode(encoding)))
+def test_a_ply_may_have_faces_and_a_comment_in_utf8(tmp_path, form):
+    comment = "comment Créé à Orléans\n"
+    (tmp_path / "a.ply").write_bytes(ply(form, comment.encode()))
     points, colors = read_ply(tmp_path / "a.ply")
     assert np.array_equal(points, POINTS) and colors.tolist() == [[10, 20, 30]] * 3
+    (tmp_path / "a.ply").write_bytes(ply(form, comment.encode("cp1252")))
+    with pytest.raises(InputError, match=r"not UTF-8.*save its points again"):
+        read_ply(tmp_path / "a.ply")
+
+
+def test_a_text_ply_may_be_saved_on_windows(tmp_path):
+    (tmp_path / "a.ply").write_bytes(b"\xef\xbb\xbf" + ply("ascii").replace(b"\n", b"\r\n") + b"\r\n")
+    np.testing.assert_array_equal(read_ply(tmp_path / "a.ply")[0], POINTS)
 
 
 @pytest.mark.parametrize("form", ["ascii", "binary_little_endian"])
-def test_a_ply_may_have_blank_lines_and_anything_after_its_vertices(tmp_path, form):
-    (tmp_path / "a.ply").write_bytes(ply(form))
-    (tmp_path / "b.ply").write_bytes(ply(form, b"\n") + b"\r\n")
-    np.testing.assert_array_equal(read_ply(tmp_path / "b.ply")[0], read_ply(tmp_path / "a.ply")[0])
+def test_a_ply_cut_at_any_byte_loses_no_point_unnoticed(tmp_path, form):
+    whole, refused = ply(form), 0
+    for length in range(len(whole)):
+        (tmp_path / "a.ply").write_bytes(whole[:length])
+        try:
+            np.testing.assert_array_equal(read_ply(tmp_path / "a.ply")[0], POINTS)
+        except InputError:
+            refused += 1
+    assert refused > whole.index(b"end_header")

@@ -183,7 +183,7 @@ def test_the_exif_focal_length_reaches_colmap(tmp_path, name):
 def test_names_stay_distinct_and_become_text(tmp_path):
     formats = {"a.png": ".png", "a.tif": ".png", "A.PNG": ".png", "caf\udce9.jpg": ".jpg", "b\n.jpeg": ".jpg"}
     copies = [Copy(Original(name, tmp_path, None), tmp_path / f"0{kind}", (1, 1)) for name, kind in formats.items()]
-    assert scene_names(copies) == ["a.png", "a-2.png", "A-3.PNG", "café.jpg", "b_.jpeg"]
+    assert scene_names(copies) == ["a.png", "a-2.png", "A-3.PNG", "caf_.jpg", "b_.jpeg"]
 
 
 @pytest.mark.parametrize(("count", "message"), [(0, "0 usable photos"), (2, "2 usable photos"), (4, "fit together")])

@@ -46,15 +46,15 @@ def test_any_way_of_saving_gives_the_same_split(tmp_path):
         rows.insert(0, pick([], ["Train and test photos of the gate"], ["Export", "test"]))
         text = io.StringIO()
         quoting = pick(csv.QUOTE_MINIMAL, csv.QUOTE_ALL)
-        csv.writer(text, delimiter=pick(*"\t,;| "), lineterminator=end, quoting=quoting).writerows(rows)
+        csv.writer(text, delimiter=pick(*"\t,;|"), lineterminator=end, quoting=quoting).writerows(rows)
         content = text.getvalue().removesuffix(pick(end, ""))
-        encoding = pick("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")
+        encoding = pick("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32")
         split = read_split(saved(tmp_path, content, encoding=encoding))
         assert (split.train, split.test) == (TRAIN, TEST), content
 
 
-@pytest.mark.parametrize("form", ["{}\t{}", "{1},{0}", "{}   {}", "{1} {0}", "{} , {}"])
-def test_no_header_is_needed(tmp_path, form):
+@pytest.mark.parametrize("form", ["{}\t{}", "{1},{0}", '"{}"   {}', '{1} "{0}"', "{} , {}"])
+def test_two_columns_need_no_header(tmp_path, form):
     split = read_split(saved(tmp_path, "".join(form.format(*row) + "\n" for row in ROWS)))
     assert (split.train, split.test) == (TRAIN, TEST)
 
@@ -114,8 +114,14 @@ def test_a_cut_at_any_byte_gives_an_error_or_only_whole_rows(tmp_path, form):
         ("", "no row that names a photo"),
         ("filename\tsplit\na.jpg\ttrain\nb.jpg\ttrian\n", "line 3: the split of b.jpg is 'trian'"),
         ("filename\tsplit\na.jpg\ttrain\n\ttest\n", "line 3 has no photo name"),
-        ("a.jpg,train,test\nb.jpg,test,train\n", "columns 2 and 3 could each hold the split"),
-        ("a.jpg,1,train\nb.jpg,,train\n", "no header, and column 2 is empty"),
+        ("photo,set,subset\na.jpg,train,test\n", "columns 2 and 3 could each hold the split"),
+        ("a.jpg,train,test\nb.jpg,test,train\n", "no header that says which columns"),
+        ("a.jpg,1,train\nb.jpg,,train\n", "no header that says which columns"),
+        ("a.jpg,trian\nb.jpg,train\n", "line 1: the split of a.jpg is 'trian'"),
+        ("my a.jpg train\nb.jpg test\n", "line 1 does not have 2 columns with spaces"),
+        ("filename id split\na.jpg 0 train\nb.jpg  test\n", "line 3 does not have 3 columns with spaces"),
+        ("filename\tid\tsplit\na.jpg\t0\ttrain\nc.jpg,1,test\n", "line 3 does not have 3 columns with tabs"),
+        ("b.jpg test\na.jpg\ttrain\n", "line 1 does not have 2 columns with tabs"),
         ("PK\x03\x04\x00 and so on", "not a text file"),
     ],
 )
@@ -139,9 +145,16 @@ def test_generated_splits_do_not_depend_on_order(count, held):
     assert generate_split(names[::-1]).test == split.test
 
 
-def test_a_line_added_by_hand_may_use_another_separator(tmp_path):
-    split = read_split(saved(tmp_path, "filename\tsplit\na.jpg\ttrain\nb.jpg\ttrain\nc.jpg test\nd.jpg,test\n"))
-    assert (split.train, split.test) == (["a.jpg", "b.jpg"], ["c.jpg", "d.jpg"])
+def test_rows_that_were_sorted_above_the_header_count(tmp_path):
+    split = read_split(saved(tmp_path, "a.jpg;0;train\nb.jpg;;train\nfilename;id;split\nz.jpg;1;test\n"))
+    assert (split.train, split.test) == (["a.jpg"], ["z.jpg"])
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.csv", "filename,split\n{},train\n"), ("train_list.txt", "{}\n")])
+def test_a_code_page_matters_only_in_a_name(tmp_path, name, text):
+    assert read_split(saved(tmp_path, "Été\n" + text.format("a.jpg"), name, "cp1252")).train == ["a.jpg"]
+    with pytest.raises(InputError, match=r"not UTF-8, so the name 'caf\?.jpg' cannot be read. Save the file again"):
+        read_split(saved(tmp_path, text.format("café.jpg"), name, "cp1252"))
 
 
 def test_a_recorded_split_keeps_formulas_out_of_spreadsheets(tmp_path):

@@ -95,6 +95,8 @@ class Collection:
                 f"{self.layout.images} lacks {counted(len(missing), 'photo')} that {source} poses: {some(missing)}. "
                 "Restore what is missing, or add `--skip-missing True` after the dataparser's name (`nerfw-data`)."
             )
+            if not "".join(missing).isascii():
+                errors[-1] += " If a zip file from another system garbled the names, unpack it again in its code page."
         test = set(self.split.test)
         errors += [
             f"The test photo {self.layout.images / problem.name} is {_ADJECTIVES[problem.kind]}: {problem.detail}. "

@@ -15,9 +15,11 @@ from jaxtyping import Float
 
 from nerfw_ns.capture import colmap_binary, colmap_text
 from nerfw_ns.capture.colmap_tables import ImageRow, PointTable, damaged
+from nerfw_ns.capture.limits import MAX_COORDINATE
 from nerfw_ns.capture.names import children
 from nerfw_ns.capture.ply import read_ply
 from nerfw_ns.capture.reconstruction import Reconstruction, View
+from nerfw_ns.capture.text import checked_name
 from nerfw_ns.errors import InputError
 from nerfw_ns.messages import counted, some
 
@@ -47,7 +49,7 @@ def read_model(folder: Path) -> Reconstruction:
     for row in rows:
         if row.camera_id not in lenses:
             raise damaged(cameras_path, f"it lacks camera {row.camera_id}, which {images_path.name} gives {row.name}")
-    names = [row.name.replace("\\", "/") for row in rows]
+    names = [checked_name(row.name, images_path).replace("\\", "/") for row in rows]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{images_path} has more than one pose for {some(repeated)}. Keep one for each photo.")
 
@@ -59,11 +61,14 @@ def read_model(folder: Path) -> Reconstruction:
     poses = _camera_to_world(np.array([row.pose for row in rows]))
     if ply is not None and not len(table.ids):  # It has no ids, by which keypoints could refer to its points.
         bare = [View(name, lenses[row.camera_id], pose) for name, row, pose in zip(names, rows, poses, strict=True)]
-        return Reconstruction(images_path, bare, *read_ply(ply), points_file=ply)
+        try:
+            return Reconstruction(images_path, bare, *read_ply(ply), points_file=ply)
+        except ImportError as error:  # Training starts without trimesh.
+            return Reconstruction(images_path, bare).warned(f"Going on without the points in {ply}: {error}.")
     if sees_points and not len(table.ids) and reader is colmap_text:
         raise damaged(points_path, f"it holds no point, but {images_path.name} refers to some")
 
-    sound = np.flatnonzero((np.abs(table.positions) < 1e15).all(axis=1))
+    sound = np.flatnonzero((np.abs(table.positions) < MAX_COORDINATE).all(axis=1))
     order = sound[np.argsort(table.ids[sound])]
     ids = np.append(table.ids[order], np.iinfo(np.int64).max)  # The sentinel gives every search a place to land.
     views = []

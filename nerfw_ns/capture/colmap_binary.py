@@ -9,7 +9,7 @@ import numpy as np
 from nerfw_ns.capture.colmap_tables import ImageRow, PointTable, check_limit, damaged
 from nerfw_ns.capture.lenses import COLMAP_MODELS, Lens, colmap_lens, parameter_names
 from nerfw_ns.capture.limits import MAX_MODEL_BYTES, MAX_PHOTOS, MAX_POINTS
-from nerfw_ns.capture.text import checked_size, decode_narrow, unopenable
+from nerfw_ns.capture.text import checked_size, unopenable
 
 _COUNT = struct.Struct("<Q")
 _CAMERA = struct.Struct("<IiQQ")
@@ -56,7 +56,7 @@ class _Cursor:
         end = self.data.find(b"\0", self.position, self.position + _MAX_NAME_BYTES)
         if end <= self.position:
             raise damaged(self.path, f"the photo name at byte {self.position:,} is empty or has no end")
-        return decode_narrow(self.data[self.advance(end + 1 - self.position) : end])
+        return self.data[self.advance(end + 1 - self.position) : end].decode("utf-8", "surrogateescape")
 
     def finish(self) -> None:
         if self.position < len(self.data):

@@ -9,7 +9,7 @@ import numpy as np
 
 from nerfw_ns.capture import colmap
 from nerfw_ns.capture.llff import LLFF_FILE, read_llff
-from nerfw_ns.capture.names import PHOTO_SUFFIXES, children, descend, locate, or_reduced, photo_files, respelled
+from nerfw_ns.capture.names import PHOTO_SUFFIXES, children, descend, locate, or_reduced, photo_files
 from nerfw_ns.capture.photos import UnreadablePhotoError, load_photo
 from nerfw_ns.capture.reconstruction import Reconstruction
 from nerfw_ns.capture.records import Photo
@@ -49,13 +49,7 @@ def read_layout(data: Path, synthetic: bool | None = None) -> Layout:
     Blender's files hold renders of an object if `synthetic`, and photos if not. By default their pictures tell.
     """
     layout = _recognised(data, synthetic)
-    layout = replace(layout, reconstruction=_at_stated_size(layout.reconstruction))
-    views = layout.reconstruction.views
-    names = respelled([view.name for view in views], layout.images)
-    if names == [view.name for view in views] or len(set(names)) < len(names):
-        return layout
-    views = sorted((replace(view, name=name) for view, name in zip(views, names, strict=True)), key=lambda v: v.name)
-    return replace(layout, reconstruction=replace(layout.reconstruction, views=views))
+    return replace(layout, reconstruction=_at_stated_size(layout.reconstruction))
 
 
 def _at_stated_size(reconstruction: Reconstruction) -> Reconstruction:

@@ -7,6 +7,8 @@ GPU_MAX_SIDE = 1100
 MAX_PHOTO_PIXELS = 160_000_000
 MAX_PHOTOS = 100_000
 MAX_POINTS = 50_000_000
+MAX_COORDINATE = 1e15
+"""A sparse point that lies further out is dropped as if it were infinite."""
 MAX_SPLIT_BYTES = 64 << 20
 MAX_TRANSFORMS_BYTES = 512 << 20
 MAX_MODEL_BYTES = 16 << 30

@@ -6,17 +6,14 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
-from nerfw_ns.capture.text import decode_narrow, unopenable
+from nerfw_ns.capture.text import unopenable
 
 PHOTO_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".ppm", ".pgm", ".avif"}
 )
 _LITTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"})
-_CODE_PAGES = ("utf-8", "gb18030", *(f"cp{number}" for number in (932, 949, 950, 874, 866, 850, *range(1250, 1259))))
-"""In which Windows and its zip files write names, by language."""
 
 
 def is_litter(name: str) -> bool:
@@ -74,7 +71,9 @@ def fold(name: str) -> str:
     """One spelling for a path, whatever its letter case, slashes or way of encoding accents."""
     if not name.isascii():
         with suppress(UnicodeEncodeError):  # JSON can spell half a character, which names no file.
-            name = unicodedata.normalize("NFKC", decode_narrow(name.encode("utf-8", "surrogateescape")))
+            # Under an ASCII locale, the disk's names come as escaped bytes.
+            name = name.encode("utf-8", "surrogateescape").decode("utf-8", "surrogateescape")
+        name = unicodedata.normalize("NFKC", name)
     return "/".join(part for part in name.casefold().replace("\\", "/").split("/") if part not in ("", ".")).strip()
 
 
@@ -96,24 +95,7 @@ class NameIndex:
             self._by_last_part[stem.rpartition("/")[2]].append(index)
 
     def find(self, name: str) -> list[int]:
-        """The equally good matches: the same name, else the same folded, else without leading folders or suffix.
-
-        Failing that, one of the two was written in a code page and read in another.
-        """
-        if (matches := self._find(name)) or name.isascii():
-            return matches
-        garbled, owners = self._garbled
-        matches = [owners[match] for match in garbled._find(name)]
-        return sorted({*(matches or (match for spelling in _misreadings(name) for match in self._find(spelling)))})
-
-    @cached_property
-    def _garbled(self) -> tuple["NameIndex", list[int]]:
-        pairs = [(spelling, index) for name, index in self._exact.items() for spelling in _misreadings(name)]
-        garbled = NameIndex([spelling for spelling, _ in pairs])
-        garbled._exact = {}  # Two names can be misread alike, and then neither may be taken for the other.
-        return garbled, [index for _, index in pairs]
-
-    def _find(self, name: str) -> list[int]:
+        """The equally good matches: the same name, else the same folded, else without leading folders or suffix."""
         if name in self._exact:
             return [self._exact[name]]
         folded = fold(name)
@@ -126,32 +108,6 @@ class NameIndex:
             or _sharing_an_ending(folded, {index: self._folded[index] for index in near})
             or _sharing_an_ending(stem, {index: self._stems[index] for index in near})
         )
-
-
-def _misreadings(name: str) -> set[str]:
-    """What a name becomes when its bytes in some code page are read as Windows-1252, or as a zip file's default.
-
-    Going this way round needs no guess at the code page: the name that is spelt right is the evidence.
-    """
-    spellings: set[str] = set()
-    for code_page in () if name.isascii() else _CODE_PAGES:
-        with suppress(UnicodeEncodeError):
-            data = unicodedata.normalize("NFC", name).encode(code_page)
-            spellings |= {data.decode("cp1252", errors="replace"), data.decode("cp437"), decode_narrow(data)}
-    return spellings
-
-
-def respelled(names: Sequence[str], folder: Path) -> list[str]:
-    """The names, with those that were misread from a code page replaced by their files' own."""
-    if all(name.isascii() for name in names):
-        return list(names)
-    files = [
-        None if path is None else os.path.relpath(path, folder).replace(os.sep, "/") for path in locate(names, folder)
-    ]
-    return [
-        file if file and not NameIndex([file])._find(name) and NameIndex([file])._garbled[0]._find(name) else name
-        for name, file in zip(names, files, strict=True)
-    ]
 
 
 def _sharing_an_ending(name: str, known: dict[int, str]) -> list[int]:

@@ -1,50 +1,39 @@
-"""The vertices of a .ply point cloud.
+"""The vertices of a .ply point cloud."""
 
-No library serves. Training must do without Open3D, plyfile's licence is the GPL, and trimesh refuses whole files for
-what follows the vertices, such as a last line break or polygons of mixed size.
-"""
-
+import io
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from nerfw_ns.capture.colmap_tables import check_limit, damaged
-from nerfw_ns.capture.limits import MAX_MODEL_BYTES, MAX_POINTS
-from nerfw_ns.capture.text import _read_bytes
+from nerfw_ns.capture.colmap_tables import check_limit
+from nerfw_ns.capture.limits import MAX_COORDINATE, MAX_MODEL_BYTES, MAX_POINTS
+from nerfw_ns.capture.text import read_bytes
+from nerfw_ns.errors import InputError
 
-_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4", "float": "f4"}
+_GREY = 128
 
 
 def read_ply(path: Path) -> tuple[Float[np.ndarray, "point 3"], UInt8[np.ndarray, "point 3"]]:
     """The finite points and their colours, which are grey if the file has none."""
+    from trimesh.exchange.ply import load_ply
+
+    file = io.BytesIO(read_bytes(path, MAX_MODEL_BYTES))
     try:
-        columns = _vertex_columns(_read_bytes(path, MAX_MODEL_BYTES), path)
-        points = np.column_stack([columns[axis] for axis in "xyz"]).astype(np.float64)
-    except (ValueError, KeyError, IndexError, TypeError, OverflowError) as error:
-        raise damaged(path, "it is cut short, or is no .ply file with x, y and z") from error
-    grey = np.full(len(points), 128)
-    colors = np.column_stack([columns.get(n, columns.get(f"diffuse_{n}", grey)) for n in ("red", "green", "blue")])
+        cloud = load_ply(file, fix_texture=False, skip_materials=True)
+        points = np.asarray(cloud.get("vertices", np.zeros((0, 3))), np.float64)
+        colors = cloud.get("vertex_colors")
+        colors = np.full(points.shape, _GREY) if colors is None else np.asarray(colors, np.float64)[:, :3]
+        announced = cloud["metadata"]["_ply_raw"]["vertex"]["length"]
+        if len(points) != announced:  # trimesh takes a text file that is cut short for a whole one.
+            raise ValueError(f"it announces {announced:,} points but holds {len(points):,}")
+    except Exception as error:  # trimesh has no error of its own for a bad file.
+        reason = "it holds text that is not UTF-8" if isinstance(error, UnicodeError) else error
+        raise InputError(
+            f"{path} is damaged, or is no plain .ply point cloud ({reason}). Copy it again, or save its points again "
+            "with MeshLab or CloudCompare."
+        ) from error
+    check_limit(path, len(points), MAX_POINTS, "points")
     colors = colors * 255.0 if colors.max(initial=0) <= 1 else colors
-    finite = (np.abs(points) < 1e15).all(axis=1)
+    finite = (np.abs(points) < MAX_COORDINATE).all(axis=1)
     return points[finite], np.nan_to_num(colors[finite]).clip(0, 255).astype(np.uint8)
-
-
-def _vertex_columns(data: bytes, path: Path) -> dict[str, np.ndarray]:
-    start = data.index(b"\n", data.index(b"end_header")) + 1
-    head, vertex, *_ = data[:start].decode("latin-1").split("\nelement ")
-    lines = [line.split() for line in vertex.splitlines()]
-    if lines[0][0] != "vertex":
-        raise ValueError("the vertices do not come first")
-    count = int(lines[0][1])
-    if not 0 <= count <= len(data):
-        raise ValueError("more vertices than bytes")
-    check_limit(path, count, MAX_POINTS, "points")
-    types = {line[2]: _TYPES.get(line[1], line[1]) for line in lines if line[:1] == ["property"]}
-    if "format ascii" in head:
-        size = count * len(types)
-        table = np.array(data[start:].split(maxsplit=size)[:size], dtype=np.float64).reshape(count, len(types))
-        return dict(zip(types, table.T, strict=True))
-    layout = np.dtype(list(types.items())).newbyteorder(">" if "big_endian" in head else "<")
-    rows = np.frombuffer(data, layout, count, start)
-    return {name: rows[name] for name in types}

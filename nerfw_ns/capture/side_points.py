@@ -38,7 +38,10 @@ def with_side_points(reconstruction: Reconstruction, named_ply: Path | None) -> 
         return with_ply_points(reconstruction, folder)
     if not os.path.exists(named_ply):
         return reconstruction.warned(f"{named_ply} does not exist, so the scene's bounds come from the cameras alone.")
-    points, colors = read_ply(named_ply)
+    try:
+        points, colors = read_ply(named_ply)
+    except ImportError as error:  # Training starts without trimesh.
+        return reconstruction.warned(f"Going on without the points in {named_ply}: {error}.")
     return replace(reconstruction, points=points, colors=colors, points_file=named_ply)
 
 
@@ -52,7 +55,7 @@ def with_ply_points(reconstruction: Reconstruction, *folders: Path) -> Reconstru
         try:
             points, colors = read_ply(chosen)
             reconstruction = replace(reconstruction, points=points, colors=colors, points_file=chosen, on_trial=True)
-        except InputError as error:
+        except (InputError, ImportError) as error:
             reconstruction = reconstruction.warned(f"Going on without sparse points: {error}")
     if not unused:
         return reconstruction

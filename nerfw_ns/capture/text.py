@@ -1,5 +1,6 @@
-"""Reading text files in whatever encoding they were saved."""
+"""Reading the user's files, within a size limit. Text is Unicode: no code page is guessed."""
 
+import io
 import json
 from pathlib import Path
 
@@ -21,7 +22,7 @@ def unopenable(path: Path, error: OSError) -> InputError:
     return InputError(f"Cannot read {path}: {error.strerror or error}. Check the path and its permissions.")
 
 
-def _read_bytes(path: Path, limit: int) -> bytes:
+def read_bytes(path: Path, limit: int) -> bytes:
     try:
         checked_size(path, limit)
         return path.read_bytes()
@@ -30,29 +31,25 @@ def _read_bytes(path: Path, limit: int) -> bytes:
 
 
 def read_text(path: Path, limit: int) -> str:
-    """The file's text, with every kind of line end turned into a line feed."""
+    """UTF-8, UTF-16 or UTF-32, with line feeds for line ends.
+
+    Other bytes are kept as surrogates. They do no harm in a comment, and `checked_name` refuses them in a name.
+    """
+    data = read_bytes(path, limit)
     try:
-        text = decode(_read_bytes(path, limit))
+        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "surrogateescape").read()
     except UnicodeError as error:
         raise InputError(f"{path} is cut short or is not text. Restore it, or save it again as UTF-8.") from error
-    text = text.replace("\ufeff", "").rstrip("\x1a")
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Restore it, or save it again as plain UTF-8 text.")
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
-def decode(data: bytes) -> str:
-    """UTF-8, UTF-16 or UTF-32 as the first bytes show, else Windows-1252.
-
-    A statistical detector is no help here: a list of file names is too short, and in no language.
-    """
-    encoding = json.detect_encoding(data)  # It knows nothing of JSON: it looks for byte order marks and zeros.
-    return decode_narrow(data) if encoding.startswith("utf-8") else data.decode(encoding)
-
-
-def decode_narrow(data: bytes) -> str:
-    """UTF-8, else Windows-1252. Never fails."""
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+def checked_name(name: str, source: Path) -> str:
+    """Refuse a photo's name that `source` holds in a code page, such as Windows-1252. Its bytes do not say which."""
+    if (shown := name.encode(errors="replace").decode()) == name:
+        return name
+    cure = 'Save the file again as UTF-8 (in Excel, "CSV UTF-8").'
+    if source.suffix.lower() == ".bin":
+        cure = "Make it a text model with `colmap model_converter --output_type TXT`, and save images.txt as UTF-8."
+    raise InputError(f"{source} is not UTF-8, so the name {shown!r} cannot be read. {cure}")

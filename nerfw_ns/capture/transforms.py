@@ -23,7 +23,7 @@ from nerfw_ns.capture.photos import UnreadablePhotoError, read_header
 from nerfw_ns.capture.reconstruction import Reconstruction, View, rigid_pose
 from nerfw_ns.capture.side_points import with_side_points
 from nerfw_ns.capture.splits import Split
-from nerfw_ns.capture.text import read_text
+from nerfw_ns.capture.text import checked_name, read_text
 from nerfw_ns.errors import InputError
 from nerfw_ns.messages import some
 
@@ -43,7 +43,7 @@ def read_transforms(path: Path) -> tuple[Reconstruction, Path, Split | None]:
         raise InputError(f"{path}: train_filenames, val_filenames and test_filenames must be lists of paths.")
     split = None
     if any(names is not None for names in lists.values()):
-        train, val, test = (lists[part] or [] for part in ("train", "val", "test"))
+        train, val, test = ([checked_name(name, path) for name in names or []] for names in lists.values())
         rest = "train" if lists["train"] is None else None if test or val else "test"
         # The host's own tools repeat the test photos as val.
         split = Split(train, test, [name for name in val if name not in test], source=path, rest=rest)
@@ -110,9 +110,9 @@ def _views(documents: dict[Path, Json]) -> list[list[View]]:
     names, masks = [], {}
     for at, (path, number, frame) in enumerate(frames):
         with _reading_frame(path, number):
-            names.append(_relative_path(frame["file_path"]))
+            names.append(checked_name(_relative_path(frame["file_path"]), path))
             if frame.get("mask_path"):
-                masks[at] = _relative_path(frame["mask_path"])
+                masks[at] = checked_name(_relative_path(frame["mask_path"]), path)
     folder = next(iter(documents), Path()).parent
     masks = dict(zip(masks, relocated(list(masks.values()), folder, "masks"), strict=True))
 

@@ -17,7 +17,6 @@ from nerfw_ns.capture.names import fold
 from nerfw_ns.capture.photos import UnreadablePhotoError, _opened, load_photo, read_header
 from nerfw_ns.capture.records import Photo
 from nerfw_ns.capture.tags import harmless_tags
-from nerfw_ns.capture.text import decode_narrow
 from nerfw_ns.files import discard, staged_file
 from nerfw_ns.preparation.progress import progress_bar
 from nerfw_ns.preparation.stripping import stripped
@@ -79,7 +78,7 @@ def scene_names(copies: Sequence[Copy]) -> list[str]:
     """Each photo's own name, changed only to fit its new format, to be valid text, or to differ from another's."""
     names, taken = [], set()
     for copy in copies:
-        name = re.sub(r"[\x00-\x1f\\]", "_", decode_narrow(os.fsencode(copy.original.name)))
+        name = re.sub(r"[\x00-\x1f\\\ufffd]", "_", os.fsencode(copy.original.name).decode(errors="replace"))
         stem, suffix = os.path.splitext(name)
         if suffix.lower() not in _SUFFIXES["PNG" if copy.path.suffix == ".png" else "JPEG"]:
             suffix = copy.path.suffix
