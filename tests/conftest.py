@@ -1,13 +1,15 @@
 import os
 import shutil
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
 os.environ["NERFW_OFFLINE"] = "1"
-os.environ["HF_HUB_CACHE"] = str(Path(__file__).with_name("no models"))  # Results must not depend on what is cached.
+# Results must not depend on what is cached. A test that needs real weights asks for `dino_weights` or `vgg_weights`.
+os.environ["HF_HUB_CACHE"] = os.environ["TORCH_HOME"] = str(Path(__file__).with_name("no models"))
 if "PYTEST_XDIST_WORKER" in os.environ:  # Threads that share a core with another worker's mostly wait for each other.
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, os.cpu_count() // 2)))
 
@@ -29,6 +31,48 @@ def real_data():
 def private_cache(tmp_path_factory):
     """Keep decoded test photos out of the user's cache folder."""
     os.environ["NERFW_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@cache
+def downloaded(model):
+    """A model's weights in the user's own Hugging Face cache, so that they are downloaded only once."""
+    from huggingface_hub import constants, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(model, "model.safetensors", cache_dir=Path(constants.HF_HOME, "hub")))
+    except Exception as error:  # Each release of the client raises those of another HTTP library.
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{model} cannot be downloaded: {error}")
+
+
+@pytest.fixture
+def cache_model(tmp_path_factory, monkeypatch):
+    """A function that puts a real model where the product and its subprocesses look, until the test ends."""
+    folder = tmp_path_factory.mktemp("models")
+    monkeypatch.setenv("HF_HUB_CACHE", str(folder))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(folder))
+
+    def link(model):
+        repository = downloaded(model).parents[2]  # The file is in snapshots/COMMIT/.
+        (folder / repository.name).symlink_to(repository)
+        return downloaded(model)
+
+    return link
+
+
+@pytest.fixture
+def dino_weights(cache_model):
+    """The real DINOv2's file, which `load_dino` finds during this test."""
+    from nerfw_ns.pretrained.dino import MODEL
+
+    return cache_model(MODEL)
+
+
+@pytest.fixture
+def vgg_weights(cache_model):
+    """The real VGG's file, which `load_lpips` finds during this test."""
+    from nerfw_ns.evaluation.lpips import VGG_WEIGHTS
+
+    return cache_model(VGG_WEIGHTS.model)
 
 
 def made_once(tmp_path_factory, name, make):

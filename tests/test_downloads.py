@@ -5,20 +5,21 @@ import os
 import signal
 import sys
 import threading
-import time
-from dataclasses import replace
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import psutil
+import numpy as np
 import pytest
+import torch
+from PIL import Image
 from training import TINY, config_for
 
-from nerfw_ns.engine import recognising
 from nerfw_ns.engine.runs import train
+from nerfw_ns.pretrained import dino
 from nerfw_ns.pretrained.hub import HubWeights, Unavailable
 
 CONTENT = b"weights" * 100
-WEIGHTS = HubWeights("maker/model", 100_000_000, hashlib.sha256(CONTENT).hexdigest())
+WEIGHTS = HubWeights("maker/model", 100, hashlib.sha256(CONTENT).hexdigest())
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -42,8 +43,9 @@ def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.content, server.on_download, server.closing = CONTENT, lambda: None, threading.Event()
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+        address = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", address)
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/{filename}")
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.delenv("NERFW_OFFLINE")
@@ -73,28 +75,48 @@ def test_a_missing_package_is_a_reason_and_no_crash(hub, monkeypatch, package):
         WEIGHTS.fetch()
 
 
-def test_a_stalled_download_is_given_up(hub):
+def test_a_refused_connection_is_a_reason_on_one_line(hub):
+    hub.shutdown()
+    hub.server_close()
+    reason = dino.load_dino(torch.device("cpu"), fetch=True)
+    assert "could not be downloaded" in reason and "hf download" in reason and "\n" not in reason
+
+
+def test_a_stalled_download_is_given_up(hub, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DOWNLOAD_TIMEOUT", 0.2)
     hub.on_download = hub.closing.wait
-    with pytest.raises(Unavailable, match="within 2 s"):
-        replace(WEIGHTS, size=2_000_000).fetch()
+    with pytest.raises(Unavailable, match="timed out"):
+        WEIGHTS.fetch()
 
 
-def test_ctrl_c_ends_a_stalled_download(hub):
-    others = psutil.Process().children()
+def test_ctrl_c_ends_a_stalled_download_and_the_next_one_works(hub, request):
+    # A shell starts background jobs with SIGINT ignored.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
     hub.on_download = lambda: (os.kill(os.getpid(), signal.SIGINT), hub.closing.wait())
     with pytest.raises(KeyboardInterrupt):
         WEIGHTS.fetch()
-    time.sleep(0.5)
-    assert all(child in others or child.status() == psutil.STATUS_ZOMBIE for child in psutil.Process().children())
+    hub.on_download = lambda: None
+    assert WEIGHTS.fetch().read_bytes() == CONTENT
+
+
+def test_the_real_dino_tells_sky_from_stone(dino_weights, real_data):
+    with Image.open(min((real_data / "sacre-coeur-photos").glob("*.jpg"))) as photo:
+        features = dino.load_dino(torch.device("cpu"))(np.array(photo.convert("RGB")), 250)
+    sky, more_sky, stone = features[0, 0], features[0, -1], features[len(features) * 2 // 3, features.shape[1] // 2]
+    assert len(sky) == dino.WIDTH and sky @ more_sky > sky @ stone + 0.2
+
+
+def test_other_tests_find_no_weights():
+    assert "has not been downloaded" in dino.load_dino(torch.device("cpu"), fetch=True)
 
 
 @pytest.mark.parametrize(("minutes", "downloads"), [(0.001, 1), (None, 0)])
-def test_training_downloads_before_it_starts_if_it_may_need_to(
-    hub, demo_scene, tmp_path, monkeypatch, minutes, downloads
-):
+def test_training_downloads_before_it_starts_if_it_may_need_to(hub, demo_scene, tmp_path, minutes, downloads):
+    """What arrives is not DINOv2, so training also has to go on without it."""
     started = []
     hub.on_download = lambda: started.append(any(tmp_path.rglob("scene.pt")))
-    monkeypatch.setattr(recognising, "WEIGHTS", WEIGHTS)
     config = config_for(demo_scene, tmp_path / "outputs", steps=2, rays=64, **TINY)
     config.max_minutes = minutes
     train(config)

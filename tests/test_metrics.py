@@ -1,17 +1,16 @@
 import hashlib
 import io
 import math
+import socket
 import threading
-from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import torchvision
+from PIL import Image, ImageFilter
 
 from nerfw_ns.evaluation import lpips
 from nerfw_ns.evaluation.metrics import MAX_PSNR, MS_SSIM_MIN_SIDE, quantise, score_image
@@ -147,36 +146,38 @@ def test_damaged_lpips_weights_are_named(weights_server):
         lpips.load_lpips("alex")
 
 
-def test_vgg_lpips_comes_from_the_hubs_cache_and_matches_nerfbaselines(tmp_path, monkeypatch):
-    theirs = pytest.importorskip("nerfbaselines._metrics_lpips")
-    from safetensors.torch import save_file
-    from torchmetrics.functional.image import lpips as heads
+def test_a_stalled_lpips_download_is_given_up(weights_server, monkeypatch):
+    monkeypatch.setattr(lpips, "_SILENCE_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setitem(lpips.BACKBONE_URLS, "alex", f"http://127.0.0.1:{silent.getsockname()[1]}/alexnet-00.pth")
+        with pytest.raises(lpips.LpipsUnavailable, match="timed out"):
+            lpips.load_lpips("alex")
+    assert not cached_files(weights_server) and socket.getdefaulttimeout() is None
 
-    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+
+def test_vgg_is_not_downloaded_offline():
     with pytest.raises(lpips.LpipsUnavailable, match="NERFW_OFFLINE"):
         lpips.load_lpips("vgg")
 
-    torch.manual_seed(0)
-    features = torchvision.models.vgg.make_layers(torchvision.models.vgg.cfgs["D"])
-    for layer in features:
-        if isinstance(layer, torch.nn.Conv2d):
-            torch.nn.init.kaiming_normal_(layer.weight)
-    repository, commit = tmp_path / "models--timm--vgg16.tv_in1k", "0" * 40
-    for folder in ("refs", f"snapshots/{commit}"):
-        (repository / folder).mkdir(parents=True)
-    (repository / "refs" / "main").write_text(commit)
-    save_file(features.state_dict(prefix="features."), repository / "snapshots" / commit / "model.safetensors")
-    with pytest.raises(lpips.LpipsUnavailable, match="wrong SHA-256"):
-        lpips.load_lpips("vgg")
-    digest = hashlib.sha256((repository / "snapshots" / commit / "model.safetensors").read_bytes()).hexdigest()
-    monkeypatch.setitem(lpips._HUB_COPIES, "vgg", replace(lpips._HUB_COPIES["vgg"], sha256=digest))
 
-    monkeypatch.setattr(torchvision.models, "vgg16", lambda *_, **__: SimpleNamespace(features=features))
+@pytest.mark.filterwarnings("ignore::UserWarning:torchvision")
+def test_vgg_lpips_matches_its_authors_package_on_real_photos(vgg_weights, real_data, monkeypatch):
+    """The package has its own linear heads and scaling. It is handed the backbone, which it would download."""
+    from lpips import LPIPS
+    from safetensors.torch import load_file
+
     distance = lpips.load_lpips("vgg")
-    reference = theirs.LPIPS(net="vgg", pretrained=False)
-    reference.load_state_dict(torch.load(Path(heads.__file__).with_name("lpips_models") / "vgg.pth", "cpu"), False)
-    render, photo = noisy_pair(48, 64)
-    expected = reference(*(2 * quantise(image).permute(2, 0, 1)[None] - 1 for image in (render, photo))).item()
-    assert expected > 0.001
-    assert distance(render, photo) == pytest.approx(expected, rel=1e-3)
+    backbone = torch.nn.ModuleDict({"features": torchvision.models.vgg.make_layers(torchvision.models.vgg.cfgs["D"])})
+    backbone.load_state_dict({key: value for key, value in load_file(vgg_weights).items() if key.startswith("feat")})
+    monkeypatch.setattr(torchvision.models, "vgg16", lambda *_, **__: backbone)
+    reference = LPIPS(net="vgg", verbose=False)
+
+    paths = sorted((real_data / "sacre-coeur-photos").glob("*.jpg"))[:2]
+    photo, other = (Image.open(path).convert("RGB").resize((160, 120)) for path in paths)
+    distances = []
+    for render in (photo, photo.point(lambda level: 0.8 * level), photo.filter(ImageFilter.GaussianBlur(2)), other):
+        pair = [torch.from_numpy(np.array(image)) / 255 for image in (render, photo)]
+        distances.append(distance(*pair))
+        expected = reference(*(image.permute(2, 0, 1)[None] for image in pair), normalize=True).item()
+        assert distances[-1] == pytest.approx(expected, abs=1e-5)
+    assert distances == sorted(distances) and distances[0] == 0 and distances[-1] > 0.5

@@ -4,7 +4,9 @@ The variants give different numbers. NerfBaselines scores Phototourism with Alex
 with VGG.
 """
 
+import socket
 from collections.abc import Callable
+from http.client import HTTPException
 from pathlib import Path
 from typing import Literal
 
@@ -13,25 +15,22 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import pad
 
-from nerfw_ns.errors import InputError
+from nerfw_ns.errors import unwinding
 from nerfw_ns.evaluation.metrics import quantised_pair
-from nerfw_ns.files import staged_file
-from nerfw_ns.pretrained.hub import HubWeights, Unavailable, download, offline
+from nerfw_ns.pretrained.hub import HubWeights, Unavailable, announce_download, failed_download, offline
 
 BACKBONE_URLS = {
     "alex": "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",
     "vgg": "https://download.pytorch.org/models/vgg16-397923af.pth",
 }
 """torchvision's own files. Each name ends with the start of the file's SHA-256."""
-_HUB_COPIES = {
-    "vgg": HubWeights(
-        "timm/vgg16.tv_in1k", 553_432_986, "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8"
-    )
-}
-"""The same weights on the Hugging Face Hub."""
+VGG_WEIGHTS = HubWeights("timm/vgg16.tv_in1k", 553, "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8")
+"""torchvision's VGG, as timm publishes it on the Hugging Face Hub."""
 _MIN_SIDE = 32
 """Anything smaller vanishes in the backbones' pooling."""
-_ALEXNET_SIZE = 244_408_911
+_ALEXNET_MEGABYTES = 244
+_SILENCE_SECONDS = 10
+"""A download that hears nothing for so long is given up."""
 
 Lpips = Callable[[Float[Tensor, "height width 3"], Float[Tensor, "height width 3"]], float]
 
@@ -79,16 +78,26 @@ def _backbone_file(net: str) -> Path:
     """The file in torch's cache, or else one from the Hugging Face Hub or torchvision's address."""
     url = BACKBONE_URLS[net]
     path = Path(torch.hub.get_dir()) / "checkpoints" / url.rpartition("/")[2]
-    try:
-        if path.is_file():
-            return path
-        if net in _HUB_COPIES:
-            return _HUB_COPIES[net].fetch()
-        if offline():
-            raise Unavailable("AlexNet has not been downloaded and NERFW_OFFLINE is set")
-        with staged_file(path) as draft:
-            digest = path.stem.rpartition("-")[2]
-            download("AlexNet", _ALEXNET_SIZE, "torch.hub", "download_url_to_file", url, str(draft), digest)
+    if path.is_file():
         return path
-    except (Unavailable, InputError) as reason:
-        raise LpipsUnavailable(f"{str(reason).rstrip('.')}. Or save {url} as {path}.") from reason
+    try:
+        return VGG_WEIGHTS.fetch() if net == "vgg" else _download_alexnet(url, path)
+    except Unavailable as reason:
+        raise LpipsUnavailable(f"{reason}. Or save {url} as {path}.") from reason
+
+
+def _download_alexnet(url: str, path: Path) -> Path:
+    if offline():
+        raise Unavailable("AlexNet has not been downloaded and NERFW_OFFLINE is set")
+    announce_download("AlexNet", _ALEXNET_MEGABYTES)
+    usual_timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(_SILENCE_SECONDS)  # torch.hub sets none, and would wait for ever behind a firewall.
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with unwinding():
+            torch.hub.download_url_to_file(url, str(path), hash_prefix=path.stem.rpartition("-")[2])
+    except (OSError, HTTPException, RuntimeError) as error:
+        raise Unavailable(failed_download("AlexNet", error)) from error
+    finally:
+        socket.setdefaulttimeout(usual_timeout)
+    return path

@@ -9,7 +9,7 @@ from torch import Tensor
 from nerfw_ns.pretrained.hub import HubWeights, Unavailable
 
 MODEL = "facebook/dinov2-small"
-WEIGHTS = HubWeights(MODEL, 88_249_960, "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1")
+WEIGHTS = HubWeights(MODEL, 88, "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1")
 WIDTH = 384
 _BLOCKS = 5
 """Of twelve. Later ones cost time, and place an occluder less exactly."""

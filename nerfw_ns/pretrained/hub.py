@@ -1,17 +1,12 @@
-"""Pretrained weights: downloaded once, within a time limit, and used only if they are the expected file."""
+"""Pretrained weights: downloaded once by the Hugging Face client, and used only if they are the expected file."""
 
 import hashlib
 import os
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from nerfw_ns.errors import unwinding
-
 _FILE = "model.safetensors"
-_LEAST_RATE = 1e6
-"""Bytes a second. A download that is slower on average is given up."""
 
 
 class Unavailable(Exception):
@@ -22,12 +17,22 @@ def offline() -> bool:
     return os.environ.get("NERFW_OFFLINE", "0") not in ("", "0")
 
 
+def announce_download(what: str, megabytes: int) -> None:
+    print(f"Downloading {what} ({megabytes} MB) once. NERFW_OFFLINE=1 does without it.", file=sys.stderr, flush=True)
+
+
+def failed_download(what: str, error: Exception) -> str:
+    """A clause on one line, however many the library's message has."""
+    reason = " ".join(str(error.__cause__ or error).split())[:150]
+    return f"{what} could not be downloaded ({reason})"
+
+
 @dataclass(frozen=True)
 class HubWeights:
     """A model's weights on the Hugging Face Hub."""
 
     model: str
-    size: int
+    megabytes: int
     sha256: str
 
     def cached(self) -> Path:
@@ -45,10 +50,15 @@ class HubWeights:
     def fetch(self) -> Path:
         """As `cached`, after a download if there is no copy."""
         if self._copy() is None and not offline():
+            from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+
+            announce_download(self.model, self.megabytes)
             try:
-                download(self.model, self.size, "huggingface_hub", "hf_hub_download", self.model, _FILE)
-            except Unavailable as reason:
-                raise Unavailable(f"{reason}. `{self._command}` has no time limit") from reason
+                # This gives up after ten seconds. Behind a firewall, the download would retry for minutes.
+                get_hf_file_metadata(hf_hub_url(self.model, _FILE))
+                hf_hub_download(self.model, _FILE)
+            except Exception as error:  # Each release of the client raises those of another HTTP library.
+                raise Unavailable(f"{failed_download(self.model, error)}. `{self._command}` tries again") from error
         return self.cached()
 
     @property
@@ -64,35 +74,3 @@ class HubWeights:
         except (ImportError, OSError) as error:
             raise Unavailable(f"{self.model} cannot be read ({error})") from error
         return Path(path) if isinstance(path, str) else None
-
-
-_CALL = """
-import sys
-sys.path = [folder for folder in sys.path if folder]  # Not the working folder, whose files may be anybody's.
-import importlib, signal, socket
-socket.setdefaulttimeout(10)  # torch.hub would wait for ever behind a firewall.
-signal.signal(signal.SIGINT, signal.SIG_DFL)
-try:
-    getattr(importlib.import_module(sys.argv[1]), sys.argv[2])(*sys.argv[3:])
-except Exception as error:
-    print(" ".join(str(error.__cause__ or error).split())[:150])
-    sys.exit(1)
-"""
-
-
-def download(what: str, size: int, module: str, function: str, *arguments: str) -> None:
-    """Call a library's downloader in a process of its own, which the clock or Ctrl-C can end wherever it is stuck."""
-    seconds = size / _LEAST_RATE
-    print(
-        f"Downloading {what} ({size / 1e6:.0f} MB) once, for at most {seconds:.0f} s. NERFW_OFFLINE=1 does without it.",
-        file=sys.stderr,
-        flush=True,
-    )
-    line = [sys.executable, "-c", _CALL, module, function, *arguments]
-    try:
-        with unwinding():
-            ended = subprocess.run(line, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, timeout=seconds)
-    except subprocess.TimeoutExpired as error:
-        raise Unavailable(f"{what} could not be downloaded within {seconds:.0f} s") from error
-    if ended.returncode:
-        raise Unavailable(f"{what} could not be downloaded ({ended.stdout.strip()})")
