@@ -11,9 +11,9 @@ from textured_scenes import HEIGHT, OPENGL, WIDTH, room
 
 from nerfw_ns.capture import cross_check
 from nerfw_ns.capture.collection import read_collection
-from nerfw_ns.capture.consistency import _without_points, reconcile
-from nerfw_ns.capture.inspection import inspect_files
+from nerfw_ns.capture.consistency import reconcile
 from nerfw_ns.capture.lenses import Lens
+from nerfw_ns.capture.reconstruction import Reconstruction, View
 
 ROOM = room()
 TURNED = Rotation.from_rotvec([0.4, -0.9, 0.3]).as_matrix()
@@ -213,7 +213,8 @@ def test_real_scenes_raise_no_alarm_even_with_only_their_poses(real_data, scene)
     collection = read_collection(real_data / scene)
     assert not collection.errors() and collection.warnings() == list(collection.layout.notes)
     assert collection.layout.synthetic == (scene == "lego")
-    files = inspect_files(collection.layout, [shot.view for shot in collection.part("train")])[0]
-    bare = _without_points(collection.layout.reconstruction)
+    files = {shot.photo.name: collection.files[shot.photo.name] for shot in collection.part("train")}
+    full = collection.layout.reconstruction
+    bare = Reconstruction(full.source, [View(view.name, view.lens, view.pose) for view in full.views])
     checked, errors = reconcile(bare, files)
     assert checked is bare and not errors

@@ -9,7 +9,7 @@ from nerfstudio.data.dataparsers.blender_dataparser import BlenderDataParserConf
 from tiny_scenes import parse, tiny_scene
 
 from nerfw_ns.capture.perturbations import occluded_pixels, perturb
-from nerfw_ns.capture.photos import load_photo, occluder_mask
+from nerfw_ns.capture.photos import load_photo
 from nerfw_ns.capture.records import Perturbation
 from nerfw_ns.dataparsers.blender import NerfwBlenderDataParserConfig
 from nerfw_ns.dataparsers.outputs import records_of
@@ -45,13 +45,13 @@ def test_only_training_images_after_the_first_are_perturbed(real_data):
     assert lego(real_data, "val").image_filenames == lego(real_data, "test").image_filenames
 
 
-def test_the_true_mask_is_where_the_occluder_shows(real_data):
+def test_an_occluder_is_a_square_that_shrinks_with_the_photo(real_data):
     photos = records_of(lego(real_data, perturb=("occluders",), downscale_factor=2)).photos
     change = np.abs(load_photo(photos[5]).astype(int) - load_photo(replace(photos[5], perturbation=None))).max(axis=2)
-    mask = occluder_mask(photos[5])
-    assert mask.shape == (200, 200)
-    assert (mask & (change > 20)).sum() / (mask | (change > 20)).sum() > 0.9
-    assert not occluder_mask(photos[0]).any()
+    rows, columns = np.nonzero(change > 20)
+    assert change.shape == (200, 200) and len(rows) > 0.9 * 50**2
+    assert all(49 <= np.ptp(places) <= 53 and 48 <= places.min() < 100 for places in (rows, columns))
+    assert photos[0].perturbation is None
 
 
 @pytest.mark.parametrize("seed", range(1, 6))

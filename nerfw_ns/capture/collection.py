@@ -23,6 +23,7 @@ from nerfw_ns.settings import Range
 DEFAULT_MAX_SIDE = 1600
 DOWNSCALE_FACTORS, MAX_SIDES = Range(0.125, 1e4), Range(1)
 
+_FEWEST_SOUND_PHOTOS = 4
 _WHITE = (255, 255, 255)
 _BLENDER_FRAME = Frame(np.eye(3), np.zeros(3), 1 / 1.5)
 _UPRIGHT_AXES = {
@@ -160,7 +161,7 @@ def read_collection(
     files, problems = inspect_files(layout, [views[name] for name in used], paths)
     verified, pose_problems = inspect_poses([views[name] for name in files], reconstruction.points)
     unfit = frozenset(problem.name for problem in problems + pose_problems)
-    if len(used) - len(unfit) < 4:  # Better a suspect test photo than none.
+    if len(used) - len(unfit) < _FEWEST_SOUND_PHOTOS:  # Better a suspect test photo than none.
         unfit = frozenset(problem.name for problem in problems if problem.unusable)
     listed, made_warnings = with_test_photos(found, used, unfit)
     split = thin(listed, train_every, validation_every)
@@ -173,7 +174,7 @@ def read_collection(
     layout, problems = replace(layout, reconstruction=reconstruction), problems + pose_problems
     readings, reading_warnings = mask_readings(layout, files, verified, split.train, masks)
 
-    factor = downscale_factor or _automatic_factor(list(files.values()), max_side)
+    factor = downscale_factor or automatic_factor(list(files.values()), max_side)
     shots = {}
     for name, file in files.items():
         width, height = (int(side // factor) for side in file.size)
@@ -221,7 +222,7 @@ def _in_focus(view: View, near: float, far: float) -> Float[np.ndarray, "point 3
     return (depths[:, None, None] * rays / -rays[:, 2:]).reshape(-1, 3) @ view.pose[:, :3].T + view.pose[:, 3]
 
 
-def _automatic_factor(files: Sequence[PhotoFile], max_side: int) -> int:
+def automatic_factor(files: Sequence[PhotoFile], max_side: int) -> int:
     """The smallest whole K for which the median photo's longer side // K is at most `max_side`."""
     return int(np.median([max(file.size) for file in files] or [0])) // (max_side + 1) + 1
 

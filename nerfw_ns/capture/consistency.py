@@ -1,44 +1,88 @@
 """Checking a whole scene against its own evidence: do the cameras see the points, and do the photos agree?
 
+A file of poses seldom says which convention it follows, or whether its points are in the same frame. So the points are
+projected into a few training photos, and their colours compared. If that leaves doubt, features are matched between
+neighbouring photos: their rays must meet in front of both cameras, and on the points. Test photos are never looked at.
+
 Poses and points are changed, and alarms raised, only on evidence against them. Photos that say nothing, because they
 are plain or far apart, leave a scene as it is.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float
 
 from nerfw_ns.capture.conventions import AS_WRITTEN, COMMON_CONVENTIONS, CONVENTIONS, TURNS, Convention
-from nerfw_ns.capture.cross_check import MOST_POINTS, Witness, in_view
-from nerfw_ns.capture.inspection import PhotoFile, _verified
+from nerfw_ns.capture.cross_check import MOST_POINTS, PhotoSample, in_view
+from nerfw_ns.capture.inspection import PhotoFile, with_agreeing_keypoints
 from nerfw_ns.capture.reconstruction import Reconstruction
 
-_FEWEST_POINTS = 10
-_SAMPLED_VIEWS = 16
-_SURE_COLOURS, _SAME_COLOURS, _OTHER_COLOURS = 0.85, 0.65, 0.4
-"""Correlations. Above the first, no features need be matched."""
-_FITS_WELL, _FITS, _MISFITS = 0.75, 0.6, 0.2
-"""Shares of the matched features that lie on the points."""
-_FINE, _TIGHT, _LOOSE = 0.003, 0.01, 0.02
-"""Shares of a photo's side. Poses from a phone's or a drone's sensors are within the last."""
+
+@dataclass(frozen=True)
+class Thresholds:
+    """How much evidence it takes to accept, change or drop poses and points."""
+
+    fewest_points: int = 10
+    """A smaller cloud is not judged."""
+    sampled_views: int = 16
+    """Cameras into which the points are projected."""
+    trial_points: int = 50_000
+    """Points with which each other frame is tried."""
+    sure_colours: float = 0.85
+    """Above this correlation between the points' colours and the photos', no features need be matched."""
+    same_colours: float = 0.65
+    """Above this correlation, the colours confirm the points."""
+    other_colours: float = 0.4
+    """Below this correlation, the colours speak against the points."""
+    fits: float = 0.6
+    """Points fit if more than this share of the matched features lie on them."""
+    fits_well: float = 0.75
+    """The share that it takes to move points against which nothing is known."""
+    misfits: float = 0.2
+    """At or below this share, points are dropped."""
+    fine_error: float = 0.003
+    """By this share of a photo's side, the rays of a match miss each other under bundle-adjusted poses."""
+    tight_error: float = 0.01
+    """The same, at most, for poses that come with keypoints."""
+    loose_error: float = 0.02
+    """The same for poses from a phone's or a drone's sensors."""
+    sure_convention: float = 0.9
+    """If this share of the matches agree with the poses as written, no other convention is tried."""
+    likely_convention: float = 0.7
+    """The share that another convention needs."""
+    convention_tie: float = 0.03
+    """Conventions whose shares are this close to the best are told apart by the points."""
+    convention_lead: float = 0.25
+    """By so much must the best convention beat the written one to displace it."""
+    fewest_featured_pairs: int = 4
+    """Pairs that must have had features to match, before wrong colours count against the poses."""
+    seeing_views: float = 0.2
+    """The share of the cameras that must see any point, for the cloud to count as seen."""
+    sightings_a_point: float = 0.5
+    """And in so many photos must the average point lie, unless the median photo holds plenty."""
+
+
+_LIMITS = Thresholds()
 _UNITS = (1000, 100, 10, 0.1, 0.01, 0.001)
+"""Between metres, decimetres, centimetres and millimetres."""
 
 
 def reconcile(reconstruction: Reconstruction, files: Mapping[str, PhotoFile]) -> tuple[Reconstruction, list[str]]:
     """The scene, put right and with warnings where that is called for; and errors. `files` has the training photos."""
-    witness = Witness(reconstruction.views, files)
-    if not witness.photos:
+    sample = PhotoSample(reconstruction.views, files)
+    if not sample.photos:
         return reconstruction, []
-    colours, tracked = witness.colour_agreement(reconstruction), _keypoints_agree(reconstruction, witness)
-    if (colours or 0) > _SURE_COLOURS:
-        return (reconstruction if tracked else _reprojected(reconstruction, witness)), []
+    colours, tracked = sample.colour_agreement(reconstruction), _keypoints_agree(reconstruction, sample)
+    if (colours or 0) > _LIMITS.sure_colours:
+        return (reconstruction if tracked else _reprojected(reconstruction, sample)), []
     if not tracked:
-        reconstruction = _in_its_convention(reconstruction, witness)
-    unseen = len(reconstruction.points) >= _FEWEST_POINTS and not _sees(reconstruction, witness)
+        reconstruction = _in_its_convention(reconstruction, sample)
+    unseen = len(reconstruction.points) >= _LIMITS.fewest_points and not _sees(reconstruction, sample)
     unseen = unseen and not reconstruction.on_trial
-    if _photos_disagree(reconstruction, witness, colours if tracked else None, _TIGHT if tracked or unseen else _LOOSE):
+    tolerance = _LIMITS.tight_error if tracked or unseen else _LIMITS.loose_error
+    if _photos_disagree(reconstruction, sample, colours if tracked else None, tolerance):
         complaint = (
             f"The photos do not agree with the poses in {reconstruction.source}: what two of them both show is not "
             "where their cameras put it. Check that they are the photos that were posed, under the same names, and "
@@ -47,35 +91,40 @@ def reconcile(reconstruction: Reconstruction, files: Mapping[str, PhotoFile]) ->
         if unseen:
             return reconstruction, [f"The cameras do not see the points. {complaint}"]
         reconstruction = reconstruction.warned(complaint)
-    return (reconstruction if tracked else _reprojected(_with_fitting_points(reconstruction, witness), witness)), []
+    return (reconstruction if tracked else _reprojected(_with_fitting_points(reconstruction, sample), sample)), []
 
 
-def _in_its_convention(reconstruction: Reconstruction, witness: Witness) -> Reconstruction:
+def _in_its_convention(reconstruction: Reconstruction, sample: PhotoSample) -> Reconstruction:
     """The photos narrow the conventions down. If several are left, as when all cameras face one way, the points do."""
     poses = np.array([view.pose for view in reconstruction.views])
-    fit = None if reconstruction.on_trial else _points_fit(reconstruction, witness)
+    fit = None if reconstruction.on_trial else _points_fit(reconstruction, sample)
 
     def agreement(convention: Convention) -> float:
         with np.errstate(all="ignore"):
             turned = convention.poses(poses, reconstruction.source)
-        return float(np.mean(witness.pose_agreement(turned, _FINE) + witness.pose_agreement(turned, _TIGHT)))
+        return float(
+            np.mean(
+                sample.pose_agreement(turned, _LIMITS.fine_error) + sample.pose_agreement(turned, _LIMITS.tight_error)
+            )
+        )
 
     candidates = [AS_WRITTEN, *COMMON_CONVENTIONS]
-    if witness.pairs:
-        if agreement(AS_WRITTEN) > 0.9 and (fit is None or fit > _FITS):
+    if sample.pairs:
+        if agreement(AS_WRITTEN) > _LIMITS.sure_convention and (fit is None or fit > _LIMITS.fits):
             return reconstruction
         shares = {
-            convention: agreement(convention) for convention in (CONVENTIONS if len(witness.pairs) > 1 else candidates)
+            convention: agreement(convention) for convention in (CONVENTIONS if len(sample.pairs) > 1 else candidates)
         }
         best = max(shares.values())
-        candidates = [c for c, share in shares.items() if share > max(0.7, best - 0.03) and c != AS_WRITTEN]
-        if shares[AS_WRITTEN] > best - 0.25 or not candidates:
+        least = max(_LIMITS.likely_convention, best - _LIMITS.convention_tie)
+        candidates = [c for c, share in shares.items() if share > least and c != AS_WRITTEN]
+        if shares[AS_WRITTEN] > best - _LIMITS.convention_lead or not candidates:
             candidates.insert(0, AS_WRITTEN)
     chosen = candidates[0]
-    unseen = fit is not None and not _sees(reconstruction, witness)
-    for convention in candidates if len(reconstruction.points) >= _FEWEST_POINTS else []:
-        other = _points_fit(convention.applied(reconstruction), witness)
-        if (unseen and not witness.pairs) if other is None else other > _FITS:
+    unseen = fit is not None and not _sees(reconstruction, sample)
+    for convention in candidates if len(reconstruction.points) >= _LIMITS.fewest_points else []:
+        other = _points_fit(convention.applied(reconstruction), sample)
+        if (unseen and not sample.pairs) if other is None else other > _LIMITS.fits:
             chosen = convention
             break
     if chosen == AS_WRITTEN:
@@ -84,40 +133,42 @@ def _in_its_convention(reconstruction: Reconstruction, witness: Witness) -> Reco
     return chosen.applied(reconstruction).warned(chosen.warning(reconstruction.source, symptom))
 
 
-def _photos_disagree(reconstruction: Reconstruction, witness: Witness, colours: float | None, tolerance: float) -> bool:
+def _photos_disagree(
+    reconstruction: Reconstruction, sample: PhotoSample, colours: float | None, tolerance: float
+) -> bool:
     """Repeated ornaments can make one pair match wrongly, so it takes several, or the points' colours as well."""
-    shares = witness.pose_agreement(np.array([view.pose for view in reconstruction.views]), tolerance)
+    shares = sample.pose_agreement(np.array([view.pose for view in reconstruction.views]), tolerance)
     agreeing = sum(share > 0.5 for share in shares)
-    if colours is not None and colours < (_SAME_COLOURS if shares else _OTHER_COLOURS):
-        return witness.featured_pairs >= 4 and 2 * agreeing <= len(shares)
+    if colours is not None and colours < (_LIMITS.same_colours if shares else _LIMITS.other_colours):
+        return sample.featured_pairs >= _LIMITS.fewest_featured_pairs and 2 * agreeing <= len(shares)
     return len(shares) > 1 and 3 * agreeing < len(shares)
 
 
-def _with_fitting_points(reconstruction: Reconstruction, witness: Witness) -> Reconstruction:
+def _with_fitting_points(reconstruction: Reconstruction, sample: PhotoSample) -> Reconstruction:
     """Points that are in other axes or units than the poses are moved. Those that fit in no way are dropped."""
-    fit = _points_fit(reconstruction, witness)
-    enough = len(reconstruction.points) >= _FEWEST_POINTS
-    if (fit or 0) > _FITS or (fit is None and not reconstruction.on_trial and not (enough and witness.pairs)):
+    fit = _points_fit(reconstruction, sample)
+    enough = len(reconstruction.points) >= _LIMITS.fewest_points
+    if (fit or 0) > _LIMITS.fits or (fit is None and not reconstruction.on_trial and not (enough and sample.pairs)):
         return reconstruction
     source = reconstruction.points_file or reconstruction.source.parent
-    sample = slice(None, None, len(reconstruction.points) // 50_000 + 1)
-    few = replace(_without_points(reconstruction), colors=reconstruction.colors[sample])
+    some = slice(None, None, len(reconstruction.points) // _LIMITS.trial_points + 1)
+    few = replace(_without_points(reconstruction), colors=reconstruction.colors[some])
     trials = [
-        (replace(few, points=_moved(reconstruction.points[sample], frame)), cause, frame)
+        (replace(few, points=_moved(reconstruction.points[some], frame)), cause, frame)
         for cause, frame in _frames(reconstruction)
     ]
-    fits = [_points_fit(moved, witness) or 0 for moved, _, _ in trials]
+    fits = [_points_fit(moved, sample) or 0 for moved, _, _ in trials]
     moved, cause, frame = trials[int(np.argmax(np.round(fits, 2)))]
     if (
-        max(fits) > (_FITS_WELL if fit is None else max(_FITS, 2 * fit))
-        and (witness.colour_agreement(moved) or 1) > _OTHER_COLOURS
+        max(fits) > (_LIMITS.fits_well if fit is None else max(_LIMITS.fits, 2 * fit))
+        and (sample.colour_agreement(moved) or 1) > _LIMITS.other_colours
     ):
         return replace(reconstruction, points=_moved(reconstruction.points, frame)).warned(
             f"The points in {source} {cause} the poses in {reconstruction.source.name}, so they are moved to fit."
         )
-    if (fit is None or fit > _MISFITS) and not reconstruction.on_trial:
+    if (fit is None or fit > _LIMITS.misfits) and not reconstruction.on_trial:
         return reconstruction
-    if not _sees(reconstruction, witness):
+    if not _sees(reconstruction, sample):
         symptom = "the cameras do not see them"
     else:
         symptom = "the photos do not confirm them" if fit is None else "they do not lie on what the photos show"
@@ -147,13 +198,13 @@ def _without_points(reconstruction: Reconstruction) -> Reconstruction:
     return replace(reconstruction, views=views, points=reconstruction.points[:0], colors=reconstruction.colors[:0])
 
 
-def _reprojected(reconstruction: Reconstruction, witness: Witness) -> Reconstruction:
+def _reprojected(reconstruction: Reconstruction, sample: PhotoSample) -> Reconstruction:
     """If the keypoints alone are wrong, the model still says which photo saw which point."""
-    if not any(len(view.keypoints) for view in reconstruction.views) or _keypoints_agree(reconstruction, witness):
+    if not any(len(view.keypoints) for view in reconstruction.views) or _keypoints_agree(reconstruction, sample):
         return reconstruction
     problem = f"The keypoints in {reconstruction.source} are not where the cameras see the sparse points"
-    colours = witness.colour_agreement(reconstruction) or 0
-    if colours <= _SAME_COLOURS and (witness.depth_agreement(reconstruction) or 0) <= _FITS:
+    colours = sample.colour_agreement(reconstruction) or 0
+    if colours <= _LIMITS.same_colours and (sample.depth_agreement(reconstruction) or 0) <= _LIMITS.fits:
         return reconstruction.warned(f"{problem}, so sparse depth is unused. Export the model again.")
     views = []
     for view in reconstruction.views:
@@ -165,31 +216,45 @@ def _reprojected(reconstruction: Reconstruction, witness: Witness) -> Reconstruc
     )
 
 
-def _points_fit(reconstruction: Reconstruction, witness: Witness) -> float | None:
+def _points_fit(reconstruction: Reconstruction, sample: PhotoSample) -> float | None:
     """From 0 to 1, by the strongest evidence that there is; None if there is none."""
-    if len(reconstruction.points) < _FEWEST_POINTS:
+    if len(reconstruction.points) < _LIMITS.fewest_points:
         return None
-    if _keypoints_agree(reconstruction, witness):
+    if _keypoints_agree(reconstruction, sample):
         return 1
-    share, colours = witness.depth_agreement(reconstruction), witness.colour_agreement(reconstruction)
-    if share is None and not _sees(reconstruction, witness):
+    share, colours = sample.depth_agreement(reconstruction), sample.colour_agreement(reconstruction)
+    if share is None and not _sees(reconstruction, sample):
         return 0
     if colours is None:
         return share
     # A cloud may be coloured by height, and many of its points are hidden, so colours only settle what is open.
     if share is None:
-        return colours if colours > _SAME_COLOURS else 0 if colours < _OTHER_COLOURS / 2 else None
-    return share if share > _FITS else 0 if colours < _OTHER_COLOURS else colours if colours > _SURE_COLOURS else share
+        if colours > _LIMITS.same_colours:
+            return colours
+        return 0 if colours < _LIMITS.other_colours / 2 else None
+    if share > _LIMITS.fits:
+        return share
+    if colours < _LIMITS.other_colours:
+        return 0
+    return colours if colours > _LIMITS.sure_colours else share
 
 
-def _sees(reconstruction: Reconstruction, witness: Witness) -> bool:
+def _sees(reconstruction: Reconstruction, sample: PhotoSample) -> bool:
     """A cloud may be cropped to the subject or reach far past it, but not be both scarce in the photos and unseen."""
-    views, points = [reconstruction.views[photo] for photo in witness.sample(_SAMPLED_VIEWS)], reconstruction.points
+    views, points = (
+        [reconstruction.views[photo] for photo in sample.spread(_LIMITS.sampled_views)],
+        reconstruction.points,
+    )
     counts = np.array([len(in_view(view, points)[0]) for view in views])
-    sightings_a_point = counts.mean() * len(witness.photos) / np.clip(len(points), 1, MOST_POINTS)
-    return bool(np.mean(counts > 0) > 0.2 and (sightings_a_point > 0.5 or np.median(counts) > 2 * _FEWEST_POINTS))
+    sightings_a_point = counts.mean() * len(sample.photos) / np.clip(len(points), 1, MOST_POINTS)
+    plentiful = sightings_a_point > _LIMITS.sightings_a_point or np.median(counts) > 2 * _LIMITS.fewest_points
+    return bool(np.mean(counts > 0) > _LIMITS.seeing_views and plentiful)
 
 
-def _keypoints_agree(reconstruction: Reconstruction, witness: Witness) -> bool:
-    views = [view for photo in witness.sample(_SAMPLED_VIEWS) if len((view := reconstruction.views[photo]).keypoints)]
-    return 2 * sum(len(_verified(view, reconstruction.points).keypoints) > 0 for view in views) > len(views)
+def _keypoints_agree(reconstruction: Reconstruction, sample: PhotoSample) -> bool:
+    views = [
+        view for photo in sample.spread(_LIMITS.sampled_views) if len((view := reconstruction.views[photo]).keypoints)
+    ]
+    return 2 * sum(len(with_agreeing_keypoints(view, reconstruction.points).keypoints) > 0 for view in views) > len(
+        views
+    )

@@ -1,30 +1,64 @@
 """What a few training photos say about poses and points, without trusting either."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from nerfw_ns.capture.inspection import PhotoFile, _correlation
+from nerfw_ns.capture.inspection import PhotoFile, colour_correlation
 from nerfw_ns.capture.photos import UnreadablePhotoError, load_preview
 from nerfw_ns.capture.reconstruction import Reconstruction, View
 
-_SIDE = 640
-_COLOUR_PHOTOS = 5
-_PAIRS, _TRIED_PAIRS = 4, 8
-_FEATURES = 1000
-_FEWEST_MATCHES = 30
-_FEWEST_POINTS = 20
 MOST_POINTS = 4096
-_NEIGHBOURS = 8
-_GOOD_GAP = 0.3
-"""Between two photos that both match and show parallax: in radians, plus a share of the cameras' spread."""
-_LEAST_PARALLAX = np.radians(3)
-_EXACT = 0.0025
-"""Of a photo's side. Rays that miss each other by more come from rough poses, and give no depths to judge points by."""
-_CELLS = 48
+"""Of a larger cloud, only a sample is projected."""
+
+
+@dataclass(frozen=True)
+class Matching:
+    """How photos are compared with each other and with the points. Errors are shares of a photo's longer side."""
+
+    side: int = 640
+    """Photos are shrunk to this many pixels."""
+    colour_photos: int = 5
+    """Photos whose colours are compared with the points'."""
+    cells: int = 48
+    """A photo is cut into this many rows and columns, and only the nearest point in each cell is taken to be visible."""
+    fewest_points: int = 20
+    """A photo with fewer visible points says nothing about colours."""
+    tried_pairs: int = 8
+    """Pairs of photos that are tried, at most."""
+    pairs: int = 4
+    """Pairs that match, after which no more are tried."""
+    neighbours: int = 8
+    """A photo's partner is one of its nearest so many."""
+    good_gap: float = 0.3
+    """Between two photos that both match and show parallax: in radians, plus a share of the cameras' spread."""
+    features: int = 1000
+    """ORB features in each photo."""
+    ratio_test: float = 0.8
+    """Lowe's: the best match's distance over the second best's, at most."""
+    least_motion: float = 0.01
+    """What moves less between two photos is a watermark, or the room behind a turntable."""
+    ransac_pixels: float = 2.0
+    """How far a match may lie from its epipolar line."""
+    fewest_matches: int = 30
+    """Fewer say nothing."""
+    exact_error: float = 0.0025
+    """If a pair's median rays miss each other by more, its poses are too rough to give depths."""
+    outlier_error: float = 0.01
+    """A match whose rays miss each other by more gives no depth."""
+    least_parallax_degrees: float = 3
+    """Nor does one whose rays are more nearly parallel."""
+    sight_error: float = 0.02
+    """A point this near to a feature is in its line of sight."""
+    depth_error: float = 0.08
+    """And it lies at the feature's depth if the logarithms of their distances differ by less."""
+
+
+_MATCHING = Matching()
 
 
 class Pair(NamedTuple):
@@ -37,8 +71,8 @@ class Pair(NamedTuple):
     """The first photo's longer side over its focal length."""
 
 
-class Witness:
-    """Photos are read only when a question needs them, and only once."""
+class PhotoSample:
+    """Training photos to check a reconstruction against. Each is read only when needed, and only once."""
 
     def __init__(self, views: Sequence[View], files: Mapping[str, PhotoFile]) -> None:
         """`files` has the photos that may be looked at."""
@@ -48,26 +82,33 @@ class Witness:
         self.featured_pairs = 0
         """How many of the pairs that were tried had enough features to match."""
 
-    def sample(self, count: int) -> list[int]:
+    def spread(self, count: int) -> list[int]:
+        """So many of the photos, evenly spaced."""
         count = min(count, len(self.photos))
         return [self.photos[(2 * at + 1) * len(self.photos) // (2 * count)] for at in range(count)]
 
     def colour_agreement(self, reconstruction: Reconstruction) -> float | None:
         """The median photo's correlation between the points' colours and its own where they land, if that is known."""
         correlations = []
-        for photo in self.sample(_COLOUR_PHOTOS):
+        for photo in self.spread(_MATCHING.colour_photos):
             view = reconstruction.views[photo]
             seen, places = in_view(view, reconstruction.points, view.point_indices)
             # Of the points in one cell of the photo, those behind the nearest may well be hidden.
             order = np.argsort(np.linalg.norm(reconstruction.points[seen] - view.pose[:, 3], axis=1))
-            front = order[np.unique((places[order] * _CELLS).astype(int) @ [1, _CELLS], return_index=True)[1]]
+            front = order[
+                np.unique((places[order] * _MATCHING.cells).astype(int) @ [1, _MATCHING.cells], return_index=True)[1]
+            ]
             expected = reconstruction.colors[seen[front]].astype(float)
-            if len(front) < _FEWEST_POINTS or not np.ptp(expected, axis=0).any():
+            if len(front) < _MATCHING.fewest_points or not np.ptp(expected, axis=0).any():
                 continue
             if (picture := self._picture(photo)) is not None:
                 columns, rows = (places[front] * picture.shape[1::-1]).astype(int).T
-                correlations.append(_correlation(picture[rows, columns].astype(float), expected))
-        return float(np.median(correlations)) if 2 * len(correlations) > len(self.sample(_COLOUR_PHOTOS)) else None
+                correlations.append(colour_correlation(picture[rows, columns].astype(float), expected))
+        return (
+            float(np.median(correlations))
+            if 2 * len(correlations) > len(self.spread(_MATCHING.colour_photos))
+            else None
+        )
 
     def pose_agreement(self, poses: Float[np.ndarray, "photo 3 4"], tolerance: float) -> list[float]:
         """For each pair, the share of its matches whose rays meet ahead, within this share of the photo's side."""
@@ -78,18 +119,20 @@ class Witness:
         poses, ratios = np.array([view.pose for view in reconstruction.views]), []
         for pair in self.pairs:
             view, meeting = reconstruction.views[pair.photos[0]], _meet(pair, poses)
-            if np.median(meeting.misses) > _EXACT * pair.field:
+            if np.median(meeting.misses) > _MATCHING.exact_error * pair.field:
                 continue
-            sound = (meeting.misses < 0.01 * pair.field) & (meeting.parallax > _LEAST_PARALLAX)
-            offsets = (reconstruction.points[in_view(view, reconstruction.points)[0]] - view.pose[:, 3]) @ view.pose[
-                :, :3
-            ]
+            sound = meeting.misses < _MATCHING.outlier_error * pair.field
+            sound &= meeting.parallax > np.radians(_MATCHING.least_parallax_degrees)
+            seen = reconstruction.points[in_view(view, reconstruction.points)[0]]
+            offsets = (seen - view.pose[:, 3]) @ view.pose[:, :3]
             if len(offsets) and sound.any():
                 distances = np.linalg.norm(offsets, axis=1)
                 cosines = pair.rays[0, sound] @ (offsets.T / distances)
-                covered = cosines.max(axis=1) > np.cos(0.02 * pair.field)
+                covered = cosines.max(axis=1) > np.cos(_MATCHING.sight_error * pair.field)
                 ratios += (distances[cosines.argmax(axis=1)] / meeting.distances[sound])[covered].tolist()
-        return float(np.mean(np.abs(np.log(ratios)) < 0.08)) if len(ratios) >= _FEWEST_MATCHES else None
+        if len(ratios) < _MATCHING.fewest_matches:
+            return None
+        return float(np.mean(np.abs(np.log(ratios)) < _MATCHING.depth_error))
 
     @cached_property
     def pairs(self) -> list[Pair]:
@@ -99,42 +142,48 @@ class Witness:
         poses = np.array([self._views[photo].pose for photo in self.photos])
         spread = np.median(np.linalg.norm(poses[:, :, 3] - np.median(poses[:, :, 3], axis=0), axis=1)) + 1e-12
         pairs: dict[frozenset[int], Pair | None] = {}
-        anchors = self.sample(_TRIED_PAIRS)
+        anchors = self.spread(_MATCHING.tried_pairs)
         for first in anchors[::2] + anchors[1::2]:
             apart = poses - self._views[first].pose
             gaps = (
                 np.linalg.norm(apart[:, :, :3], axis=(1, 2)) / 2**0.5
                 + np.linalg.norm(apart[:, :, 3], axis=1) / spread / 2
             )
-            near = [at for at in np.argsort(gaps)[: _NEIGHBOURS + 1] if self.photos[at] != first]
-            second = self.photos[min(near, key=lambda at: abs(gaps[at] - _GOOD_GAP))]
-            if (key := frozenset((first, second))) not in pairs and sum(map(bool, pairs.values())) < _PAIRS:
+            near = [at for at in np.argsort(gaps)[: _MATCHING.neighbours + 1] if self.photos[at] != first]
+            second = self.photos[min(near, key=lambda at: abs(gaps[at] - _MATCHING.good_gap))]
+            if (key := frozenset((first, second))) not in pairs and sum(map(bool, pairs.values())) < _MATCHING.pairs:
                 pairs[key] = self._match(first, second)
         return [pair for pair in pairs.values() if pair is not None]
 
     def _match(self, first: int, second: int) -> Pair | None:
         import cv2
 
-        detector, places, descriptors = cv2.ORB.create(_FEATURES, fastThreshold=10), [], []
+        detector, places, descriptors = cv2.ORB.create(_MATCHING.features, fastThreshold=10), [], []
         for photo in (first, second):
             if (picture := self._picture(photo)) is None or min(picture.shape[:2]) < 2 * detector.getEdgeThreshold():
                 return None
             grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
             features, described = detector.compute(grey, detector.detect(grey))
-            if len(features) < 2 * _FEWEST_MATCHES:
+            if len(features) < 2 * _MATCHING.fewest_matches:
                 return None
             places.append((np.array([feature.pt for feature in features]) + 0.5) / picture.shape[1::-1])
             descriptors.append(described)
         self.featured_pairs += 1
         nearest = cv2.BFMatcher(cv2.NORM_HAMMING).knnMatch(descriptors[0], descriptors[1], k=2)
-        clear = {best.trainIdx: best.queryIdx for best, other in nearest if best.distance < 0.8 * other.distance}
+        clear = {
+            best.trainIdx: best.queryIdx
+            for best, other in nearest
+            if best.distance < _MATCHING.ratio_test * other.distance
+        }
         matched = np.stack([places[0][list(clear.values())], places[1][list(clear)]])
-        # What stays put is a watermark, or the room behind a turntable.
-        matched = matched[:, np.abs(matched[0] - matched[1]).max(axis=1) > 0.01]
-        if matched.shape[1] < _FEWEST_MATCHES:
+        matched = matched[:, np.abs(matched[0] - matched[1]).max(axis=1) > _MATCHING.least_motion]
+        if matched.shape[1] < _MATCHING.fewest_matches:
             return None
-        fundamental, rigid = cv2.findFundamentalMat(matched[0] * _SIDE, matched[1] * _SIDE, cv2.FM_RANSAC, 2.0, 0.99)
-        if fundamental is None or rigid.sum() < _FEWEST_MATCHES:
+        first_pixels, second_pixels = matched * _MATCHING.side
+        fundamental, rigid = cv2.findFundamentalMat(
+            first_pixels, second_pixels, cv2.FM_RANSAC, _MATCHING.ransac_pixels, 0.99
+        )
+        if fundamental is None or rigid.sum() < _MATCHING.fewest_matches:
             return None
         lenses = [self._views[photo].lens for photo in (first, second)]
         rays = np.stack([lens.rays(at[rigid[:, 0] > 0] * lens.size) for lens, at in zip(lenses, matched, strict=True)])
@@ -144,7 +193,7 @@ class Witness:
         if photo not in self._pictures:
             file = self._files[self._views[photo].name]
             try:
-                self._pictures[photo] = load_preview(file.path, file.orientation, _SIDE)
+                self._pictures[photo] = load_preview(file.path, file.orientation, _MATCHING.side)
             except UnreadablePhotoError:  # It is reported when all photos are decoded.
                 self._pictures[photo] = None
         return self._pictures[photo]

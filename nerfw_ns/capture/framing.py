@@ -11,12 +11,45 @@ from jaxtyping import Float
 Vector = Float[np.ndarray, " 3"]
 Poses = Float[np.ndarray, "photo 3 4"]
 
-_FEWEST_POINTS = 8
-_FEWEST_ON_THE_GROUND = 12
-_CLEAR_MEAN = 0.2
-"""Unit vectors whose mean is shorter than this point nowhere in particular."""
-_ROLL_VARIANCE = 2e-3
-"""Level cameras still differ by this much (2.5°), so a smaller spread of x axes says nothing about up."""
+
+@dataclass(frozen=True)
+class Thresholds:
+    """What the points and cameras must be like to say where the centre is and what is up."""
+
+    fewest_points: int = 8
+    """With fewer, the cameras alone frame the scene."""
+    inside_percent: float = 95
+    """Of the points, within distance 1."""
+    clear_mean: float = 0.2
+    """Unit vectors whose mean is shorter than this point nowhere in particular."""
+    roll_variance: float = 2e-3
+    """Level cameras still differ by this much (2.5°), so a smaller spread of x axes says nothing about up."""
+    roll_tolerances: tuple[float, ...] = (0.5, 0.3, 0.2, 0.1, 0.1, 0.05, 0.05, 0.05)
+    """For each round of reweighting, the sine of the roll at which a camera counts a quarter."""
+    level_roll: float = 0.3
+    """A camera is level if the sine of its roll is less."""
+    level_share: float = 0.75
+    """More than this share of the cameras must be level, for the input's own z to stay up."""
+    fewest_on_the_ground: int = 12
+    """Cameras that it takes to fit the plane that they stand on."""
+    ground_reach: float = 5
+    """Cameras further than this many median distances from the others are left out of that fit."""
+    flatness: float = 0.01
+    """The plane's variance along its normal must be under this share of its width's, and its width's over this share
+    of its length's."""
+    ground_roll: float = 1.5
+    """Against the plane, the cameras may be rolled this many times as much as against their own up."""
+    ground_degrees: float = 6
+    """The plane may turn up by at most this angle."""
+    subject_reach: float = 20
+    """Cameras further than this many median distances from the others do not say where the subject is."""
+    least_depth: float = 0.1
+    """If the lines of sight meet less far ahead, in such distances, the cameras look outward, as in a room."""
+    assumed_depth: float = 4
+    """The subject is then taken to be this far off."""
+
+
+_LIMITS = Thresholds()
 
 
 @dataclass(frozen=True)
@@ -45,9 +78,9 @@ def choose_frame(poses: Poses, points: Float[np.ndarray, "point 3"], z_is_up: bo
     `z_is_up` says that the input's z is, which is believed unless the cameras contradict it.
     """
     radius = 0.0
-    if len(points) >= _FEWEST_POINTS:
+    if len(points) >= _LIMITS.fewest_points:
         centre = np.median(points, axis=0)
-        radius = float(np.percentile(np.linalg.norm(points - centre, axis=1), 95, method="lower"))
+        radius = float(np.percentile(np.linalg.norm(points - centre, axis=1), _LIMITS.inside_percent, method="lower"))
     if radius == 0:
         centre, radius = _subject(poses)
     if z_is_up and _level_about_z(poses):
@@ -60,8 +93,8 @@ def choose_frame(poses: Poses, points: Float[np.ndarray, "point 3"], z_is_up: bo
 def _level_about_z(poses: Poses) -> bool:
     """Whether most cameras are held level if z is up: upright, or on their side and then all on the same one."""
     rights, ups = poses[:, 2, 0], poses[:, 2, 1]
-    upright, sideways = np.abs(rights) < 0.3, np.abs(ups) < 0.3
-    return bool(max(np.mean(upright | (sideways & (side * rights > 0))) for side in (1, -1)) > 0.75)
+    upright, sideways = np.abs(rights) < _LIMITS.level_roll, np.abs(ups) < _LIMITS.level_roll
+    return bool(max(np.mean(upright | (sideways & (side * rights > 0))) for side in (1, -1)) > _LIMITS.level_share)
 
 
 def _up(poses: Poses) -> Vector:
@@ -72,15 +105,15 @@ def _up(poses: Poses) -> Vector:
     """
     rights = poses[:, :, 0]
     guess = poses[:, :, 1].mean(axis=0)
-    if np.linalg.norm(guess) < _CLEAR_MEAN:  # Seen from above, as by a drone.
+    if np.linalg.norm(guess) < _LIMITS.clear_mean:  # Seen from above, as by a drone.
         guess = guess + poses[:, :, 2].mean(axis=0)
     up = guess = _unit(guess, fallback=poses[0, :, 1])
-    for tolerance in (0.5, 0.3, 0.2, 0.1, 0.1, 0.05, 0.05, 0.05):
+    for tolerance in _LIMITS.roll_tolerances:
         weights = 1 / (1 + (rights @ up / tolerance) ** 2) ** 2
-        if np.linalg.norm(mean_up := weights @ poses[:, :, 1] / weights.sum()) > _CLEAR_MEAN:
+        if np.linalg.norm(mean_up := weights @ poses[:, :, 1] / weights.sum()) > _LIMITS.clear_mean:
             guess = mean_up / np.linalg.norm(mean_up)
         spreads, directions = np.linalg.eigh((rights.T * weights) @ rights / weights.sum())
-        kept = 1 / (1 + ((spreads - spreads[0]) / (_ROLL_VARIANCE + 2 * spreads[0])) ** 2)
+        kept = 1 / (1 + ((spreads - spreads[0]) / (_LIMITS.roll_variance + 2 * spreads[0])) ** 2)
         up = _unit(directions @ (kept * (guess @ directions)), fallback=guess)
     return up
 
@@ -93,8 +126,8 @@ def _ground_normal(poses: Poses, up: Vector) -> Vector:
     offsets = poses[:, :, 3] - np.median(poses[:, :, 3], axis=0)
     distances = np.linalg.norm(offsets, axis=1)
     spread = float(np.median(distances))
-    offsets = offsets[distances < 5 * spread]
-    if len(offsets) < _FEWEST_ON_THE_GROUND:
+    offsets = offsets[distances < _LIMITS.ground_reach * spread]
+    if len(offsets) < _LIMITS.fewest_on_the_ground:
         return up
     normal, middle = up, np.zeros(3)
     for _ in range(10):
@@ -103,9 +136,10 @@ def _ground_normal(poses: Poses, up: Vector) -> Vector:
         middle = weights @ offsets / weights.sum()
         spreads, directions = np.linalg.eigh(((offsets - middle).T * weights) @ (offsets - middle))
         normal = directions[:, 0] * np.copysign(1, directions[:, 0] @ up)
-    is_flat = spreads[0] < 0.01 * spreads[1] and spreads[1] > 0.01 * spreads[2]
+    is_flat = spreads[0] < _LIMITS.flatness * spreads[1] and spreads[1] > _LIMITS.flatness * spreads[2]
     roll, roll_on_ground = (np.sqrt(np.percentile((poses[:, :, 0] @ axis) ** 2, 75)) for axis in (up, normal))
-    return normal if is_flat and roll_on_ground <= 1.5 * roll and normal @ up > np.cos(np.radians(6)) else up
+    is_near = normal @ up > np.cos(np.radians(_LIMITS.ground_degrees))
+    return normal if is_flat and is_near and roll_on_ground <= _LIMITS.ground_roll * roll else up
 
 
 def _level_rotation(up: Vector, right: Vector) -> Float[np.ndarray, "3 3"]:
@@ -121,13 +155,13 @@ def _subject(poses: Poses) -> tuple[Vector, float]:
     middle = np.median(positions, axis=0)
     offsets = np.linalg.norm(positions - middle, axis=1)
     spread = float(np.percentile(offsets, 50, method="lower")) or 1.0
-    near = offsets <= 20 * spread
+    near = offsets <= _LIMITS.subject_reach * spread
     if near.any():
         positions, forwards = positions[near], forwards[near]
 
     across = np.eye(3) - forwards[:, :, None] * forwards[:, None, :]
     # Parallel lines meet nowhere; a faint pull towards a place in front of the cameras settles that direction.
-    centre = ahead = middle + 4 * spread * forwards.mean(axis=0)
+    centre = ahead = middle + _LIMITS.assumed_depth * spread * forwards.mean(axis=0)
     weights = np.ones(len(positions))
     for _ in range(20):
         weighted = across * (weights / weights.sum())[:, None, None]
@@ -135,8 +169,8 @@ def _subject(poses: Poses) -> tuple[Vector, float]:
         centre = np.linalg.solve(weighted.sum(axis=0) + 1e-4 * np.eye(3), pull)
         misses = np.linalg.norm(np.einsum("nij,nj->ni", across, centre - positions), axis=1)
         weights = 1 / (1 + (misses / (2 * np.median(misses) + 1e-3 * spread)) ** 2)
-    if np.median(np.sum((centre - positions) * forwards, axis=1)) < 0.1 * spread:  # They look outward, as in a room.
-        return ahead, 4 * spread
+    if np.median(np.sum((centre - positions) * forwards, axis=1)) < _LIMITS.least_depth * spread:
+        return ahead, _LIMITS.assumed_depth * spread
     return centre, float(np.median(np.linalg.norm(positions - centre, axis=1))) / 2
 
 

@@ -16,11 +16,32 @@ from nerfw_ns.capture.records import Photo
 
 Kind = Literal["missing", "unreadable", "wrong_shape", "tiny", "badly_posed"]
 
-_REPROJECTION_TOLERANCE = 0.01
-"""Of the photo's longer side."""
-_FAR = 50
-"""Times the median camera's distance from the middle of the cameras and their subject."""
-_FEWEST_OBSERVATIONS = 10
+
+@dataclass(frozen=True)
+class Thresholds:
+    """What makes a photo suspect."""
+
+    reprojection_error: float = 0.01
+    """A point must land within this share of the photo's longer side from its keypoint."""
+    least_error_pixels: float = 2
+    """However small the photo, a point may be off by so much."""
+    rescaled_agreement: float = 0.9
+    """The share of the keypoints that must agree, if they first have to be rescaled."""
+    far: float = 50
+    """Times the median camera's distance from the middle of the cameras and their subject."""
+    fewest_observations: int = 10
+    """A photo should see this many points..."""
+    usual_observations: int = 50
+    """...if the median photo sees more than this."""
+    tiny_share: float = 1 / 3
+    """A photo is tiny if its shorter side is under this share of the median photo's..."""
+    tiny_pixels: tuple[int, int] = (16, 100)
+    """...but always under the first of these sides, and never from the second."""
+    turned_lead: float = 0.15
+    """By so much must the turned photo's colours correlate better with the points' than the stored one's."""
+
+
+_LIMITS = Thresholds()
 
 
 @dataclass(frozen=True)
@@ -59,10 +80,9 @@ def photo_paths(layout: Layout) -> dict[str, Path | None]:
 
 
 def inspect_files(
-    layout: Layout, views: Sequence[View], paths: dict[str, Path | None] | None = None
+    layout: Layout, views: Sequence[View], paths: dict[str, Path | None]
 ) -> tuple[dict[str, PhotoFile], list[Problem]]:
     """Find the views' files and read their headers."""
-    paths = paths or photo_paths(layout)
     files, problems, sizes = {}, [], {}
     for view in views:
         path, mask = paths[view.name], view.mask_path
@@ -86,7 +106,7 @@ def inspect_files(
                 problems.append(Problem("wrong_shape", view.name, shapes))
         except UnreadablePhotoError as error:
             problems.append(unreadable(view.name, path, error))
-    least = np.clip(np.median([min(size) for size in sizes.values()] or [0]) / 3, 16, 100)
+    least = np.clip(np.median([min(size) for size in sizes.values()] or [0]) * _LIMITS.tiny_share, *_LIMITS.tiny_pixels)
     problems += [
         Problem("tiny", name, f"{width}x{height}", unusable=False)
         for name, (width, height) in sizes.items()
@@ -100,20 +120,20 @@ def inspect_poses(views: Sequence[View], points: Float[np.ndarray, "point 3"]) -
     if not views:
         return {}, []
     positions = np.array([view.pose[:, 3] for view in views])
-    middle = np.median(points if len(points) >= _FEWEST_OBSERVATIONS else positions, axis=0)
+    middle = np.median(points if len(points) >= _LIMITS.fewest_observations else positions, axis=0)
     distances = np.linalg.norm(positions - middle, axis=1)
     usual_distance = np.median(distances)
     usual_count = np.median([len(view.keypoints) for view in views])
 
     verified, problems = {}, []
     for view, distance in zip(views, distances, strict=True):
-        verified[view.name] = _verified(view, points)
+        verified[view.name] = with_agreeing_keypoints(view, points)
         seen = len(view.keypoints)
         if seen and not len(verified[view.name].keypoints):
             detail = f"most of its {seen} points do not land where it saw them"
-        elif distance > _FAR * usual_distance > 0:
+        elif distance > _LIMITS.far * usual_distance > 0:
             detail = f"{distance / usual_distance:,.0f} times as far away as most cameras"
-        elif seen < _FEWEST_OBSERVATIONS < usual_count / 5:
+        elif seen < _LIMITS.fewest_observations and usual_count > _LIMITS.usual_observations:
             detail = f"it sees only {seen} of the sparse points"
         elif view.lens.folds_over and not view.lens.fisheye:
             detail = "its distortion is too strong to undo in the corners"
@@ -123,9 +143,9 @@ def inspect_poses(views: Sequence[View], points: Float[np.ndarray, "point 3"]) -
     return verified, problems
 
 
-def _verified(view: View, points: Float[np.ndarray, "point 3"]) -> View:
+def with_agreeing_keypoints(view: View, points: Float[np.ndarray, "point 3"]) -> View:
     """Keep the observations that the pose reproduces, or none if those are the minority."""
-    tolerance = max(_REPROJECTION_TOLERANCE * max(view.lens.width, view.lens.height), 2)
+    tolerance = max(_LIMITS.reprojection_error * max(view.lens.width, view.lens.height), _LIMITS.least_error_pixels)
     projected, keypoints = view.project(points[view.point_indices]), view.keypoints
     with np.errstate(all="ignore"):
         agrees = np.hypot(*(projected - keypoints).T) < tolerance
@@ -134,7 +154,7 @@ def _verified(view: View, points: Float[np.ndarray, "point 3"]) -> View:
             ratio = np.median(np.nan_to_num(np.hypot(*projected.T) / np.hypot(*keypoints.T)))
             keypoints = (keypoints * ratio).astype(np.float32)
             agrees = np.hypot(*(projected - keypoints).T) < tolerance
-            agrees &= agrees.sum() >= max(0.9 * len(agrees), _FEWEST_OBSERVATIONS)
+            agrees &= agrees.sum() >= max(_LIMITS.rescaled_agreement * len(agrees), _LIMITS.fewest_observations)
     return replace(view, point_indices=view.point_indices[agrees], keypoints=keypoints[agrees])
 
 
@@ -145,7 +165,7 @@ def _posed_orientation(view: View, path: Path, header: Header, reconstruction: R
     """
     posed = (view.lens.width, view.lens.height)
     fitting = [turn for turn in sorted({1, header.orientation}) if same_shape(header.size(turn), posed)]
-    if len(fitting) < 2 or len(view.keypoints) < _FEWEST_OBSERVATIONS:
+    if len(fitting) < 2 or len(view.keypoints) < _LIMITS.fewest_observations:
         return fitting[0] if fitting else None
     side = 128
     columns, rows = np.nan_to_num(view.keypoints / posed * side).clip(0, side - 1).astype(int).T
@@ -153,10 +173,10 @@ def _posed_orientation(view: View, path: Path, header: Header, reconstruction: R
     likeness = []
     for turn in fitting:
         seen = load_photo(Photo(view.name, path, side, side, orientation=turn))[rows, columns, :3].astype(float)
-        likeness.append(_correlation(seen, expected))
-    return fitting[1] if likeness[1] > likeness[0] + 0.15 else fitting[0]
+        likeness.append(colour_correlation(seen, expected))
+    return fitting[1] if likeness[1] > likeness[0] + _LIMITS.turned_lead else fitting[0]
 
 
-def _correlation(found: Float[np.ndarray, "point 3"], expected: Float[np.ndarray, "point 3"]) -> float:
+def colour_correlation(found: Float[np.ndarray, "point 3"], expected: Float[np.ndarray, "point 3"]) -> float:
     first, second = found - found.mean(axis=0), expected - expected.mean(axis=0)
     return float(np.sum(first * second) / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-9))

@@ -15,11 +15,16 @@ from nerfw_ns.capture.reconstruction import Reconstruction
 from nerfw_ns.capture.records import Photo
 from nerfw_ns.capture.side_points import with_ply_points, with_side_points
 from nerfw_ns.capture.splits import LIST_FILES, Split
-from nerfw_ns.capture.transforms import _with_extras, read_blender, read_transforms
+from nerfw_ns.capture.transforms import read_blender, read_transforms, with_extras
 from nerfw_ns.errors import InputError
 
 _MODEL_PLACES = ("dense/sparse", "dense/0/sparse", "sparse", "colmap/sparse", "colmap", ".")
 """In order of preference: undistorted photos come first."""
+_LARGEST_SHRINKING, _OFF_CENTRE = 16, 0.08
+"""Principal points give a shrunk size away if all are within this share of a whole multiple of their photos' centres."""
+_WHITE_LEVEL = 250
+_AIMED_COSINE = 0.8
+"""A camera points at the origin if its axis is this nearly parallel to the line to it."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ def _at_stated_size(reconstruction: Reconstruction) -> Reconstruction:
     lenses = [view.lens for view in reconstruction.views if view.lens.is_sound]
     ratios = np.array([(2 * lens.cx / lens.width, 2 * lens.cy / lens.height) for lens in lenses] or [(1, 1)])
     factor = round(float(np.median(ratios)))
-    if not 2 <= factor <= 16 or np.abs(ratios / factor - 1).max() > 0.08:
+    if not 2 <= factor <= _LARGEST_SHRINKING or np.abs(ratios / factor - 1).max() > _OFF_CENTRE:
         return reconstruction
     views = [
         replace(view, lens=replace(view.lens, width=factor * view.lens.width, height=factor * view.lens.height))
@@ -94,7 +99,7 @@ def _blender_layout(root: Path, synthetic: bool | None) -> Layout:
     reconstruction, split = read_blender(root)
     rendered = _shows_an_object(reconstruction, split, root)
     if not (rendered if synthetic is None else synthetic):
-        return Layout("photos in Blender's files", root, _with_extras(reconstruction), root, _masks(root, root), split)
+        return Layout("photos in Blender's files", root, with_extras(reconstruction), root, _masks(root, root), split)
     note = (
         f"The pictures that {reconstruction.source} lists do not show an object at the origin on a clear or white "
         "background, but only [-1.5, 1.5]³ is learned. For photos of a place, train a new run with `nerfw-data`."
@@ -112,8 +117,8 @@ def _shows_an_object(reconstruction: Reconstruction, split: Split, root: Path) -
         with suppress(UnreadablePhotoError):
             pixels = load_photo(Photo(view.name, path or root / view.name, 32, 32))
             corners = pixels[::31, ::31].reshape(4, 4)
-            bare = (corners[:, 3] == 0) | (corners[:, :3] >= 250).all(axis=1)
-            aimed = abs(view.pose[:, 2] @ view.pose[:, 3]) > 0.8 * np.linalg.norm(view.pose[:, 3])
+            bare = (corners[:, 3] == 0) | (corners[:, :3] >= _WHITE_LEVEL).all(axis=1)
+            aimed = abs(view.pose[:, 2] @ view.pose[:, 3]) > _AIMED_COSINE * np.linalg.norm(view.pose[:, 3])
             votes.append(aimed and (bare.sum() >= 3 or not pixels[..., 3].all()))
     return 2 * sum(votes) >= len(votes)
 

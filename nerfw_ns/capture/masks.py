@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,16 +14,34 @@ from nerfw_ns.capture.inspection import PhotoFile
 from nerfw_ns.capture.layouts import Layout
 from nerfw_ns.capture.lenses import Lens
 from nerfw_ns.capture.mask_names import is_mask_folder, looks_like_mask, pair_masks, white_is_ignored
-from nerfw_ns.capture.names import PHOTO_SUFFIXES, _walk, children
-from nerfw_ns.capture.photos import UnreadablePhotoError, _load_mask, read_header, same_shape
+from nerfw_ns.capture.names import PHOTO_SUFFIXES, children, walk
+from nerfw_ns.capture.photos import UnreadablePhotoError, load_mask, read_header, same_shape
 from nerfw_ns.capture.pictures import unused_masks
 from nerfw_ns.capture.reconstruction import View
 from nerfw_ns.capture.records import MaskChoice, MaskReading
 from nerfw_ns.errors import InputError
 from nerfw_ns.messages import counted
 
-_SAMPLED_MASKS = 6
-_FEWEST_EXPECTED_POINTS = 30
+
+@dataclass(frozen=True)
+class Inversion:
+    """When masks are taken to have their colours the wrong way round."""
+
+    sampled_masks: int = 6
+    """So many are looked at."""
+    most_kept: float = 0.5
+    """Masks that keep a larger share of the pixels are right."""
+    most_centred: float = 0.7
+    """So are they if a larger share of them keep the middle: they cut out a subject."""
+    fewest_expected_points: int = 30
+    """The sparse points decide only if chance would put this many into the kept pixels."""
+    found_share: float = 0.25
+    """The masks are inverted if less than this share of those are there. Passers-by and sky hold next to no points."""
+
+
+_INVERSION = Inversion()
+_UNDISTORTION_RATIOS = (0.85, 1.18)
+"""Nobody resizes a mask by a few percent, but undistortion does."""
 _FLAG = "add `--masks ignore-{}` after `nerfw-data`"
 
 
@@ -57,7 +75,7 @@ def _candidates(layout: Layout, photos: set[Path]) -> dict[str, Path]:
             if not path.is_dir():
                 files = [path] if path.suffix.lower() in PHOTO_SUFFIXES and looks_like_mask(path.name) else []
             else:
-                files = [path / file for file in _walk(path)] if is_mask_folder(name) and path not in folders else []
+                files = [path / file for file in walk(path)] if is_mask_folder(name) and path not in folders else []
             found += [(path != layout.masks, file.relative_to(start).as_posix(), file) for file in files]
     candidates: dict[str, Path] = {}
     for _, name, file in sorted(found):
@@ -77,7 +95,7 @@ def mask_readings(
         inverted = white_is_ignored(path) if choice == "auto" else choice == "ignore-white"
         readings[name] = replace(readings[name], white_ignored=inverted)
     sample = [name for name in train if name in masks]
-    sample = sample[:: len(sample) // _SAMPLED_MASKS + 1]
+    sample = sample[:: len(sample) // _INVERSION.sampled_masks + 1]
     if choice != "auto" or not sample:
         return readings, warnings
 
@@ -86,18 +104,17 @@ def mask_readings(
         file, view = files[name], views[name]
         with suppress(UnreadablePhotoError):  # It is reported when all photos are decoded.
             plain = replace(readings[name], undistortion=None)
-            counts = _load_mask(masks[name], file.size, file.header.orientation, file.orientation, plain)
+            counts = load_mask(masks[name], file.size, file.header.orientation, file.orientation, plain)
             size = np.array(counts.shape[::-1])
             columns, rows = np.nan_to_num(view.keypoints / view.lens.size * size).clip(0, size - 1).astype(int).T
             kept.append(counts[::4, ::4].mean())
             centred.append(counts[size[1] // 2, size[0] // 2])
             expected, found = expected + kept[-1] * len(rows), found + counts[rows, columns].sum()
-    # A mask that keeps only the middle cuts out a subject. Passers-by and sky hold next to no sparse points.
-    if not kept or np.mean(kept) > 0.5 or np.mean(centred) > 0.7:
+    if not kept or np.mean(kept) > _INVERSION.most_kept or np.mean(centred) > _INVERSION.most_centred:
         return readings, warnings
     ignored, other = ("white", "black") if readings[sample[0]].white_ignored else ("black", "white")
     place = masks[sample[0]].parent
-    if expected >= _FEWEST_EXPECTED_POINTS and found < 0.25 * expected:
+    if expected >= _INVERSION.fewest_expected_points and found < _INVERSION.found_share * expected:
         readings = {name: replace(how, white_ignored=not how.white_ignored) for name, how in readings.items()}
         warnings.append(
             f"The masks in {place} are read with {other} on what to ignore, because nearly all sparse points lie on "
@@ -154,7 +171,7 @@ def _geometry(
 
 
 def _is_rescaled(mask: Sequence[int], photo: Sequence[int]) -> bool:
-    """Nobody resizes a mask by a few percent, but undistortion does."""
-    ratio = mask[0] / photo[0]
+    """Whether the mask has the photo's size, or one that plain resizing would give."""
+    ratio, (least, most) = mask[0] / photo[0], _UNDISTORTION_RATIOS
     exact = abs(mask[1] - ratio * photo[1]) <= 1.5 * max(ratio, 1) * max(photo[1] / photo[0], 1)
-    return exact and (abs(mask[0] - photo[0]) <= 1 or not 0.85 < ratio < 1.18)
+    return exact and (abs(mask[0] - photo[0]) <= 1 or not least < ratio < most)

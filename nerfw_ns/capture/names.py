@@ -51,10 +51,10 @@ def photo_files(folder: Path) -> list[str]:
     """The paths of all photos below a folder, relative to it."""
     if folder.resolve() == folder.resolve().parent:  # One stray absolute path must not have the whole disk searched.
         return []
-    return sorted(name for name in _walk(folder) if os.path.splitext(name)[1].lower() in PHOTO_SUFFIXES)
+    return sorted(name for name in walk(folder) if os.path.splitext(name)[1].lower() in PHOTO_SUFFIXES)
 
 
-def _walk(folder: Path, on_error: Callable[[OSError], None] | None = None) -> Iterator[str]:
+def walk(folder: Path, on_error: Callable[[OSError], None] | None = None) -> Iterator[str]:
     """The relative paths of what is below a folder, folders and litter apart. Follows links, but not round a loop."""
     visited = set()
     for parent, folders, files in os.walk(folder, onerror=on_error, followlinks=True):

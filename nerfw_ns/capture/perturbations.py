@@ -1,7 +1,7 @@
 """The paper's colour changes and occluders for synthetic scenes. Each depends only on its seed."""
 
 import numpy as np
-from jaxtyping import Bool, UInt8
+from jaxtyping import UInt8
 
 from nerfw_ns.capture.records import Perturbation
 
@@ -22,15 +22,6 @@ def perturb(image: UInt8[np.ndarray, "h w 4"], perturbation: Perturbation) -> UI
         square[..., :3] = colors[np.arange(square.shape[1]) * _STRIPES // square.shape[1]]
         square[..., 3] = 255
     return image
-
-
-def occluded_pixels(perturbation: Perturbation, width: int, height: int) -> Bool[np.ndarray, "h w"]:
-    """What `perturb` covers in an image of this size."""
-    covered = np.zeros((height, width), bool)
-    if perturbation.occluder:
-        rows, columns, _ = _occluder(perturbation.seed, width, height)
-        covered[rows, columns] = True
-    return covered
 
 
 def _occluder(seed: int, width: int, height: int) -> tuple[slice, slice, UInt8[np.ndarray, "stripe 3"]]:

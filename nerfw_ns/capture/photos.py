@@ -15,11 +15,12 @@ from nerfw_ns.capture.developing import develop, needs_developing
 from nerfw_ns.capture.lenses import Lens
 from nerfw_ns.capture.limits import MAX_PHOTO_PIXELS
 from nerfw_ns.capture.mask_names import white_is_ignored
-from nerfw_ns.capture.perturbations import occluded_pixels, perturb
+from nerfw_ns.capture.perturbations import perturb
 from nerfw_ns.capture.records import MaskReading, Photo
 from nerfw_ns.errors import InputError
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "JPEG2000", "TGA")
+_ASPECT_TOLERANCE = 0.02
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -60,23 +61,23 @@ class Header:
 
 
 def read_header(path: Path) -> Header:
-    with _opened(path) as image:
+    with open_image(path) as image:
         panorama = image.width == 2 * image.height and "equirectangular" in str(image.info.get("xmp"))
         return Header(image.width, image.height, _orientation(image), panorama)
 
 
 def same_shape(first: tuple[int, int], second: tuple[int, int]) -> bool:
     """Whether one size can be the other one resized, with each side rounded."""
-    slack = 0.02 + 1 / min(*first, *second)
+    slack = _ASPECT_TOLERANCE + 1 / min(*first, *second)
     return abs(first[0] * second[1] / (first[1] * second[0]) - 1) <= slack
 
 
 def load_photo(photo: Photo) -> UInt8[np.ndarray, "h w 4"]:
     """RGB at the photo's size, and a fourth channel that is 255 where a pixel counts and 0 where it is ignored."""
     size = (photo.width, photo.height)
-    with _opened(photo.path) as file:
+    with open_image(photo.path) as file:
         tag = _orientation(file)
-        image = _turned(_eight_bit(file), photo.orientation)
+        image = _turned(eight_bit(file), photo.orientation)
     if photo.perturbation is not None:
         image = Image.fromarray(perturb(np.asarray(image.convert("RGBA")), photo.perturbation))
 
@@ -85,31 +86,23 @@ def load_photo(photo: Photo) -> UInt8[np.ndarray, "h w 4"]:
         backdrop = Image.new("RGBA", size, photo.background)
         image = Image.alpha_composite(backdrop, image.resize(size, Image.Resampling.LANCZOS)).convert("RGB")
     elif image.mode == "RGBA":
-        counts = _resized_mask(np.asarray(image.getchannel("A")) > 127, size)
+        counts = resized_mask(np.asarray(image.getchannel("A")) > 127, size)
         image = image.convert("RGB")
     if photo.mask_path is not None:
         reading = photo.mask_reading or MaskReading(white_is_ignored(photo.mask_path))
-        mask = _load_mask(photo.mask_path, image.size, tag, photo.orientation, reading)
-        counts &= _undistorted(mask, *reading.undistortion, size) if reading.undistortion else _resized_mask(mask, size)
+        mask = load_mask(photo.mask_path, image.size, tag, photo.orientation, reading)
+        counts &= _undistorted(mask, *reading.undistortion, size) if reading.undistortion else resized_mask(mask, size)
     rgb = np.asarray(image.resize(size, Image.Resampling.LANCZOS))
     return np.dstack([rgb, counts.astype(np.uint8) * 255])
 
 
 def load_preview(path: Path, orientation: int, side: int) -> UInt8[np.ndarray, "h w 3"]:
     """A quick look, at most `side` pixels long. A large JPEG is not even decoded whole."""
-    with _opened(path) as file:
+    with open_image(path) as file:
         file.draft("RGB", (side // 2, side // 2))
-        image = _turned(_eight_bit(file), orientation).convert("RGB")
+        image = _turned(eight_bit(file), orientation).convert("RGB")
     image.thumbnail((side, side), Image.Resampling.BILINEAR)
     return np.asarray(image)
-
-
-def occluder_mask(photo: Photo) -> Bool[np.ndarray, "h w"]:
-    """True where a synthetic occluder covers most of a pixel. All False for a photo that has none."""
-    if photo.perturbation is None:
-        return np.zeros((photo.height, photo.width), bool)
-    covered = occluded_pixels(photo.perturbation, *read_header(photo.path).size(photo.orientation))
-    return _resized_mask(covered, (photo.width, photo.height))
 
 
 @cache
@@ -119,7 +112,7 @@ def _formats() -> list[str]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def open_image(path: Path) -> Iterator[Image.Image]:
     too_large = f"it is over the limit of {MAX_PHOTO_PIXELS:,} pixels"
     try:
         if not path.is_file():
@@ -151,7 +144,7 @@ def _turned(image: Image.Image, orientation: int) -> Image.Image:
     return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
+def eight_bit(image: Image.Image) -> Image.Image:
     """Decode to RGB, or to RGBA if anything may be transparent. Pillow's own conversion clips deep greys to white."""
     if image.mode == "F" or image.mode.startswith("I"):
         values = np.nan_to_num(np.asarray(image, dtype=np.float32))
@@ -160,11 +153,11 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     return image.convert("RGBA" if image.has_transparency_data else "RGB")
 
 
-def _load_mask(
+def load_mask(
     path: Path, size: tuple[int, int], photo_tag: int, photo_turn: int, reading: MaskReading
 ) -> Bool[np.ndarray, "h w"]:
     """True where pixels count, turned like its photo: a mask may follow the stored pixels or the upright view."""
-    with _opened(path) as file:
+    with open_image(path) as file:
         tag = _orientation(file)
         if file.mode == "F" or file.mode.startswith("I"):
             counts = np.asarray(file) > 0
@@ -200,5 +193,8 @@ def _undistorted(
     return mask[rows, columns].reshape(size[::-1])
 
 
-def _resized_mask(mask: Bool[np.ndarray, "H W"], size: tuple[int, int]) -> Bool[np.ndarray, "h w"]:
+def resized_mask(mask: Bool[np.ndarray, "H W"], size: tuple[int, int]) -> Bool[np.ndarray, "h w"]:
     return np.asarray(Image.fromarray(mask.astype(np.uint8) * 255).resize(size, Image.Resampling.BOX)) > 127
+
+
+_load_mask, _opened, _resized_mask = load_mask, open_image, resized_mask  # Until plates/photo_files.py is renamed.

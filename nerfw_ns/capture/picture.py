@@ -13,7 +13,7 @@ _MOST_POINTS = 40_000
 _PANELS = (("from above", 0, 1), ("from the side", 1, 2))
 
 
-def _check_picture_path(path: Path) -> None:
+def check_picture_path(path: Path) -> None:
     if path.suffix.lower()[1:] not in ("png", "jpg", "jpeg", "pdf", "svg"):
         raise InputError(f"Cannot tell which format {path} should have. End it in .png, .jpg, .pdf or .svg.")
     check_output(path)
@@ -21,7 +21,7 @@ def _check_picture_path(path: Path) -> None:
 
 def draw_collection(collection: Collection, path: Path) -> None:
     """Two views of scene space, each framed on all but the wildest cameras."""
-    _check_picture_path(path)
+    check_picture_path(path)
     figure = Figure(figsize=(14, 7), layout="constrained")
     reconstruction = collection.layout.reconstruction
     shown = collection.point_indices[:: len(collection.point_indices) // _MOST_POINTS + 1]

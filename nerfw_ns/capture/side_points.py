@@ -19,6 +19,8 @@ _MODEL_PLACES = ("colmap/sparse/0", "colmap/sparse", "sparse/0", "sparse", "colm
 """Those of `ns-process-data`, COLMAP and Instant NGP."""
 _LARGEST_UNNAMED_BYTES = 256 << 20
 _TRIAL_POINTS = 256
+_SAME_PLACE = 0.01
+"""Two cameras see a point alike if it lands within this share of the photo's side."""
 
 
 def with_side_points(reconstruction: Reconstruction, named_ply: Path | None) -> Reconstruction:
@@ -104,7 +106,7 @@ def _see_alike(
     expected = twin.project(twin_points[chosen]) / twin.lens.size
     inside = ((expected >= 0) & (expected < 1)).all(axis=1)
     errors = np.abs(view.project(points[chosen[inside]]) / view.lens.size - expected[inside]).max(axis=1)
-    return bool(2 * (errors < 0.01).sum() > len(errors))
+    return bool(2 * (errors < _SAME_PLACE).sum() > len(errors))
 
 
 def _observing(view: View, twin: View) -> View:

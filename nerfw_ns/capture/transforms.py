@@ -51,7 +51,7 @@ def read_transforms(path: Path) -> tuple[Reconstruction, Path, Split | None]:
     paths = [Path(os.path.normpath(path.parent / view.name)) for view in views]
     images = Path(os.path.commonpath([photo.parent for photo in paths]))
     views = [replace(view, name=photo.relative_to(images).as_posix()) for view, photo in zip(views, paths, strict=True)]
-    return _with_extras(Reconstruction(path, sorted(views, key=lambda view: view.name)), document), images, split
+    return with_extras(Reconstruction(path, sorted(views, key=lambda view: view.name)), document), images, split
 
 
 def read_blender(folder: Path) -> tuple[Reconstruction, Split]:
@@ -65,7 +65,7 @@ def read_blender(folder: Path) -> tuple[Reconstruction, Split]:
     return Reconstruction(source, list(views.values())), split
 
 
-def _with_extras(reconstruction: Reconstruction, document: Json | None = None) -> Reconstruction:
+def with_extras(reconstruction: Reconstruction, document: Json | None = None) -> Reconstruction:
     """All that the poses' file says beside its frames, and the points that go with it."""
     path = reconstruction.source
     document = document or _load(path)

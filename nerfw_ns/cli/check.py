@@ -11,7 +11,7 @@ import tyro
 from rich.console import Console
 from rich.progress import track
 
-from nerfw_ns.capture.collection import Collection, Shot, _automatic_factor, read_collection
+from nerfw_ns.capture.collection import Collection, Shot, automatic_factor, read_collection
 from nerfw_ns.capture.inspection import Kind, Problem, unreadable
 from nerfw_ns.capture.limits import CPU_MAX_SIDE, GPU_MAX_SIDE
 from nerfw_ns.capture.names import photo_files
@@ -50,9 +50,9 @@ class Check:
     def main(self) -> None:
         try:
             if self.picture is not None:
-                from nerfw_ns.capture.picture import _check_picture_path, draw_collection  # matplotlib imports slowly.
+                from nerfw_ns.capture.picture import check_picture_path, draw_collection  # matplotlib imports slowly.
 
-                _check_picture_path(self.picture)
+                check_picture_path(self.picture)
             collection = _decoded(self._read())
         except InputError as error:
             if self.json:
@@ -60,7 +60,7 @@ class Check:
             raise
         gpu_factor = collection.downscale_factor
         if self.max_side is None and self.downscale_factor is None:
-            gpu_factor = _automatic_factor(list(collection.files.values()), GPU_MAX_SIDE)
+            gpu_factor = automatic_factor(list(collection.files.values()), GPU_MAX_SIDE)
         report = _report(collection, gpu_factor)
         text = json.dumps(report, indent=2) if self.json else _summary(report)
         encoding = sys.stdout.encoding or "utf-8"

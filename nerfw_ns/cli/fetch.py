@@ -66,12 +66,12 @@ def _split_file(address: str) -> bytes:
     import fsspec
 
     from nerfw_ns.capture.splits import read_split
-    from nerfw_ns.preparation.sources import _fetching, _storage_options
+    from nerfw_ns.preparation.sources import fetching, storage_options
 
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "split.tsv")
-        with _fetching(address):
-            remote, path = fsspec.url_to_fs(address, **_storage_options(address))
+        with fetching(address):
+            remote, path = fsspec.url_to_fs(address, **storage_options(address))
             remote.get_file(path, str(copy))
         try:
             read_split(copy)

@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 import sqlite3
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import lru_cache
@@ -36,18 +36,18 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def extract_features(database: Path, folder: Path, long_sides: Mapping[str, int], feature_size: int) -> None:
+def extract_features(database: Path, folder: Path, names: Sequence[str], feature_size: int) -> None:
     """Give each photo in `folder` its features, and a camera of its own that starts from the EXIF focal length.
 
     Photos longer than `feature_size` are shrunk to it, and those at most half as long are doubled.
     """
     _require_room(database, _BYTES_PER_PHOTO)
     with pycolmap.Database.open(database) as store:
-        names = [name for name in long_sides if not store.exists_descriptors(_photo_id(store, name))]
+        names = [name for name in names if not store.exists_descriptors(_photo_id(store, name))]
     _extract(database, folder, names, feature_size, thorough=False)
 
 
-def _redo_leftovers(database: Path, folder: Path, leftovers: Set[str], feature_size: int) -> None:
+def redo_leftovers(database: Path, folder: Path, leftovers: Set[str], feature_size: int) -> None:
     """Give these photos more features, and match them again with more care."""
     with pycolmap.Database.open(database) as store:
         ids = [(_photo_id(store, name),) for name in leftovers]
@@ -60,7 +60,7 @@ def _redo_leftovers(database: Path, folder: Path, leftovers: Set[str], feature_s
             "DELETE FROM two_view_geometries WHERE pair_id / ?1 IN redone OR pair_id % ?1 IN redone", [_PAIR_BASE]
         )
     _extract(database, folder, sorted(leftovers), feature_size, thorough=True)
-    _match(database, leftovers)
+    match_features(database, leftovers)
 
 
 def _extract(database: Path, folder: Path, names: Sequence[str], feature_size: int, thorough: bool) -> None:
@@ -87,13 +87,8 @@ def _extract(database: Path, folder: Path, names: Sequence[str], feature_size: i
             report(start + len(batch))
 
 
-def match_features(database: Path) -> None:
-    """Match the selected pairs."""
-    _match(database, frozenset())
-
-
-def _match(database: Path, leftovers: Set[str]) -> None:
-    """Given `leftovers`, only the pairs with one of those."""
+def match_features(database: Path, leftovers: Set[str] = frozenset()) -> None:
+    """Match the selected pairs. Given `leftovers`, only the pairs with one of those, and with more care."""
     with pycolmap.Database.open(database) as store, threadpool_limits(1):
         images = sorted(store.read_all_images(), key=lambda image: image.name)
         ids, hard = [image.image_id for image in images], [image.name in leftovers for image in images]

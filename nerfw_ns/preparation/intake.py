@@ -14,7 +14,7 @@ from PIL import ExifTags, Image
 from nerfw_ns.capture.colour import conversion
 from nerfw_ns.capture.developing import needs_developing
 from nerfw_ns.capture.names import fold
-from nerfw_ns.capture.photos import UnreadablePhotoError, _opened, load_photo, read_header
+from nerfw_ns.capture.photos import UnreadablePhotoError, load_photo, open_image, read_header
 from nerfw_ns.capture.records import Photo
 from nerfw_ns.capture.tags import harmless_tags
 from nerfw_ns.files import discard, staged_file
@@ -97,7 +97,7 @@ def _copy(original: Original, stem: Path) -> Copy:
             return Copy(original, path, read_header(path).size())
     if not needs_developing(original.path):
         return _convert(original, stem)
-    with _opened(original.path) as image:
+    with open_image(original.path) as image:
         developed = stem.with_suffix(".developed.png" if image.has_transparency_data else ".developed.jpg")
         with staged_file(developed) as draft:
             image.save(draft, quality=97, subsampling=0, exif=harmless_tags(image))
@@ -117,14 +117,14 @@ def _convert(original: Original, stem: Path) -> Copy:
     with Image.open(original.path) as image:
         file_format = "JPEG" if image.format == "MPO" else image.format  # Phones append a second picture.
         is_plain = image.mode in ("RGB", "L") and not image.has_transparency_data and header.orientation == 1
-        has_focal, exif, to_srgb = bool(_focal_exif(image)), harmless_tags(image), conversion(image)
+        has_focal, exif, to_srgb = bool(focal_exif(image)), harmless_tags(image), conversion(image)
     # COLMAP reads a focal length only from a JPEG.
     target_format = "JPEG" if file_format == "JPEG" or has_focal else "PNG"
     copy = Copy(original, stem.with_suffix(_SUFFIXES[target_format][0]), (width, height))
 
     plain = stripped(original.path) if is_plain and file_format == target_format and not to_srgb else None
     if plain and original.mask_path is None:
-        with _opened(original.path) as image:  # Only to find damage, for which a JPEG's smallest size will do.
+        with open_image(original.path) as image:  # Only to find damage, for which a JPEG's smallest size will do.
             image.draft("L", (1, 1))
             image.load()
         with staged_file(copy.path) as draft:
@@ -146,7 +146,7 @@ def _convert(original: Original, stem: Path) -> Copy:
     return copy
 
 
-def _focal_exif(image: Image.Image) -> bytes:
+def focal_exif(image: Image.Image) -> bytes:
     """The tags from which COLMAP works out a focal length, and no others. Empty if they are absent or damaged."""
     with suppress(OSError, ValueError, SyntaxError, TypeError, KeyError, struct.error):
         original, kept = image.getexif(), Image.Exif()

@@ -16,6 +16,8 @@ from nerfw_ns.preparation.progress import progress_bar
 
 MIN_PLACED = 3
 SNAPSHOT_SECONDS = 60.0
+PHOTOS_A_SHARED_LENS = 4
+"""With so many photos to a lens on average, the lenses are well determined."""
 _FEWEST_SHARED = 6
 """Points by which one photo holds another in place."""
 
@@ -28,7 +30,7 @@ def reconstruct(database: Path, photos: Path, snapshots: Path, start: int = -1) 
     manager = pycolmap.ReconstructionManager()
     if saved := _saved_sizes(snapshots):
         earlier = manager.get(manager.read(snapshots / str(saved[-1])))
-        _assign_cameras(database, {image.name: image.camera_id for image in earlier.images.values()})
+        assign_cameras(database, {image.name: image.camera_id for image in earlier.images.values()})
     last_save = time.monotonic()
 
     def models() -> list[pycolmap.Reconstruction]:
@@ -42,22 +44,22 @@ def reconstruct(database: Path, photos: Path, snapshots: Path, start: int = -1) 
             largest = models()[0]
             report(largest.num_reg_images())
             if time.monotonic() - last_save >= SNAPSHOT_SECONDS:
-                _save(largest, snapshots)
+                save_snapshot(largest, snapshots)
                 last_save = time.monotonic()
 
         lenses = {image.camera_id for image in store.read_all_images()}
-        options = _options(photos, one_lens=4 * len(lenses) <= store.num_images())
+        options = _options(photos, one_lens=PHOTOS_A_SHARED_LENS * len(lenses) <= store.num_images())
         options.init_image_id1 = start
         pipeline = pycolmap.IncrementalPipeline(options, store, manager)
         pipeline.add_callback(pycolmap.IncrementalPipelineCallback.NEXT_IMAGE_REG_CALLBACK, photo_placed)
         pipeline.run()
     groups = [model for model in models() if model.num_reg_images() >= MIN_PLACED]
     if groups:
-        _polish(groups[0])
+        bundle_adjust(groups[0])
         pycolmap.ObservationManager(groups[0]).filter_all_points3D(max_reproj_error=4.0, min_tri_angle=1.5)
         if _drop_loose_photos(groups[0]):
             discard(snapshots, snapshots.parent)
-        _save(groups[0], snapshots)
+        save_snapshot(groups[0], snapshots)
     return [model for model in groups if model.num_reg_images() >= MIN_PLACED]
 
 
@@ -80,7 +82,7 @@ def _drop_loose_photos(model: pycolmap.Reconstruction) -> bool:
 
 
 def _options(photos: Path, one_lens: bool) -> pycolmap.IncrementalPipelineOptions:
-    """While the model grows it need only be good enough to place the next photo. `_polish` does the rest."""
+    """While the model grows it need only be good enough to place the next photo. `bundle_adjust` does the rest."""
     options = pycolmap.IncrementalPipelineOptions()
     options.image_path, options.num_threads, options.random_seed = photos, thread_count(), 0
     options.min_model_size, options.extract_colors = MIN_PLACED, False
@@ -93,7 +95,7 @@ def _options(photos: Path, one_lens: bool) -> pycolmap.IncrementalPipelineOption
     return options
 
 
-def _polish(model: pycolmap.Reconstruction, steps: int = 30) -> None:
+def bundle_adjust(model: pycolmap.Reconstruction, steps: int = 30) -> None:
     """Adjust all poses, lenses and points together. Matches that miss by more than a pixel or so count for less."""
     options, parts = pycolmap.BundleAdjustmentOptions(), pycolmap.BundleAdjustmentConfig()
     options.print_summary, solver = False, options.ceres.solver_options
@@ -107,7 +109,7 @@ def _polish(model: pycolmap.Reconstruction, steps: int = 30) -> None:
     model.update_point_3d_errors()
 
 
-def _assign_cameras(database: Path, cameras: Mapping[str, int | None]) -> None:
+def assign_cameras(database: Path, cameras: Mapping[str, int | None]) -> None:
     """By photo's name, the id of its camera, or None for its own."""
     with pycolmap.Database.open(database) as store, pycolmap.DatabaseTransaction(store):
         for image in store.read_all_images():
@@ -121,7 +123,7 @@ def _saved_sizes(snapshots: Path) -> list[int]:
     return sorted(int(path.name) for path in snapshots.glob("[0-9]*"))
 
 
-def _save(model: pycolmap.Reconstruction, snapshots: Path) -> None:
+def save_snapshot(model: pycolmap.Reconstruction, snapshots: Path) -> None:
     older = _saved_sizes(snapshots)
     if model.num_reg_images() <= max(older, default=0):
         return

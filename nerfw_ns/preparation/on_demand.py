@@ -10,15 +10,15 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from nerfw_ns.capture.names import _walk, children
+from nerfw_ns.capture.names import children, walk
 from nerfw_ns.errors import InputError, unwinding
 from nerfw_ns.preparation.contents import has_poses
-from nerfw_ns.preparation.pipeline import _DEFAULT_FEATURE_SIZE, prepare_scene
+from nerfw_ns.preparation.pipeline import DEFAULT_FEATURE_SIZE, prepare_scene
 from nerfw_ns.preparation.progress import say
 from nerfw_ns.preparation.sources import open_source
 from nerfw_ns.preparation.suffixes import MEDIA_SUFFIXES, suffix_of
 from nerfw_ns.preparation.verdict import verdict
-from nerfw_ns.preparation.workspace import Workspace, _digest
+from nerfw_ns.preparation.workspace import Workspace, job_digest
 
 POSED_FOLDER = "posed"
 _ARCHIVES = frozenset({".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz"})
@@ -32,7 +32,7 @@ def needs_preparing(data: Path) -> bool:
     if children(data).keys() & {"sparse", "dense", "colmap"}:
         return False
     found = False
-    for name in _walk(data):
+    for name in walk(data):
         if has_poses([name]):
             return False
         found = found or suffix_of(name) in MEDIA_SUFFIXES
@@ -46,7 +46,7 @@ def prepared(data: Path, output_dir: Path) -> Path:
             f"The output folder {output_dir} is inside {data}, where results would be taken for photos of the place. "
             "Give an --output-dir outside it."
         )
-    digest = _digest([open_source(str(data))], _DEFAULT_FEATURE_SIZE, None)
+    digest = job_digest([open_source(str(data))], DEFAULT_FEATURE_SIZE, None)
     scene = output_dir / POSED_FOLDER / f"{data.stem[:50]}-{digest[:10]}"
     try:
         scene.parent.mkdir(parents=True, exist_ok=True)
@@ -100,7 +100,7 @@ def _prepare_in_another_process(data: Path, scene: Path) -> None:
 
 if __name__ == "__main__":
     try:
-        prepare_scene(sys.argv[1], Path(sys.argv[2]), _DEFAULT_FEATURE_SIZE)
+        prepare_scene(sys.argv[1], Path(sys.argv[2]), DEFAULT_FEATURE_SIZE)
     except InputError as refused:
         say(f"\0{refused}")
         sys.exit(_REFUSED)

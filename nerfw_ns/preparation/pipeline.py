@@ -23,7 +23,7 @@ from nerfw_ns.preparation.suffixes import (
 )
 from nerfw_ns.preparation.workspace import open_workspace
 
-_FEATURE_SIZES, _DEFAULT_FEATURE_SIZE = range(256, 8193), 1600
+_FEATURE_SIZES, DEFAULT_FEATURE_SIZE = range(256, 8193), 1600
 _OLDEST_PYCOLMAP = (4, 2)
 _UNREAD = {".db", ".db-wal", ".db-shm", ".xmp", ".srt", ".gpx", ".thm", ".aae", *VIDEO_SUFFIXES, *UNDECODABLE_SUFFIXES}
 """COLMAP's database, what cameras and editors write beside a photo, and media. Training reads none of them."""
@@ -70,9 +70,9 @@ def _build(sources: Sequence[Source], scratch: Path, feature_size: int, frames: 
             return _keep_poses(source, root, names, scratch)
     labels = [source.label for source in sources]
     _require_pycolmap(labels[0])
-    from nerfw_ns.preparation.posing import _pose_sources
+    from nerfw_ns.preparation.posing import pose_sources
 
-    return _pose_sources(roots, labels, scratch / "posing", feature_size, frames)
+    return pose_sources(roots, labels, scratch / "posing", feature_size, frames)
 
 
 def _require_pycolmap(label: str) -> None:

@@ -8,6 +8,7 @@ import os
 import platform
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,16 +16,29 @@ import pycolmap
 from PIL import Image
 
 from nerfw_ns.files import discard
-from nerfw_ns.preparation.features import _redo_leftovers, extract_features, match_features
-from nerfw_ns.preparation.intake import Copy, _focal_exif
-from nerfw_ns.preparation.mapping import _assign_cameras, _polish, _save, reconstruct
+from nerfw_ns.preparation.features import extract_features, match_features, redo_leftovers
+from nerfw_ns.preparation.intake import Copy, focal_exif
+from nerfw_ns.preparation.mapping import PHOTOS_A_SHARED_LENS, assign_cameras, bundle_adjust, reconstruct, save_snapshot
 from nerfw_ns.preparation.progress import say
 
-_OTHER_ZOOM = 1.5
-"""A photo whose error is this many times what it is with a lens of its own does not fit the shared one."""
-_OTHER_STARTS, _FEW_PHOTOS = 4, 100
-_BENT = 0.1
-"""The median lens of a sound model has less radial distortion than this."""
+
+@dataclass(frozen=True)
+class Retries:
+    """When a model is made again."""
+
+    other_zoom: float = 1.5
+    """A photo whose error is this many times what it is with a lens of its own does not fit the shared one."""
+    few_photos: int = 100
+    """Only a collection of at most so many is tried from other starts, or matched again as a whole."""
+    other_starts: int = 4
+    """First photos that are tried, after a model that stays small or bends its lenses."""
+    most_distortion: float = 0.1
+    """The median lens of a sound model has less radial distortion than this."""
+    most_leftovers: float = 0.25
+    """If a larger share of the photos is not placed, all get more features, and not only those."""
+
+
+_RETRIES = Retries()
 
 
 def place(copies: Sequence[Copy], scratch: Path, feature_size: int) -> list[pycolmap.Reconstruction]:
@@ -33,27 +47,27 @@ def place(copies: Sequence[Copy], scratch: Path, feature_size: int) -> list[pyco
     names = {copy.path.name for copy in copies}
     pycolmap.logging.logtostderr, pycolmap.logging.minloglevel = True, int(pycolmap.logging.FATAL)
     _reuse_freed_memory()
-    extract_features(database, photos, {copy.path.name: max(copy.size) for copy in copies}, feature_size)
+    extract_features(database, photos, [copy.path.name for copy in copies], feature_size)
     match_features(database)
 
     with pycolmap.Database.open(database) as store:
         ids = {image.name: image.image_id for image in store.read_all_images()}
-    _assign_cameras(database, {name: ids[group[0]] for group in same_lens(copies) for name in group})
+    assign_cameras(database, {name: ids[group[0]] for group in same_lens(copies) for name in group})
     models = _map(database, photos, snapshots)
     if models and _zooms_differ(models[0]):
         say("The photos are not all at one zoom, so each gets a lens of its own.")
         discard(snapshots, scratch)
-        _assign_cameras(database, dict.fromkeys(names))
+        assign_cameras(database, dict.fromkeys(names))
         models = _map(database, photos, snapshots)
 
     if leftovers := names - {image.name for model in models[:1] for image in model.images.values()}:
-        if len(names) <= _FEW_PHOTOS and len(leftovers) > len(names) // 4:
+        if len(names) <= _RETRIES.few_photos and len(leftovers) > _RETRIES.most_leftovers * len(names):
             # Whole sides are missing. What joins them needs more features in the placed photos too.
             discard(snapshots, scratch)
-            _redo_leftovers(database, photos, names, feature_size)
+            redo_leftovers(database, photos, names, feature_size)
         else:
-            _redo_leftovers(database, photos, leftovers, feature_size)
-            _assign_cameras(database, dict.fromkeys(leftovers))
+            redo_leftovers(database, photos, leftovers, feature_size)
+            assign_cameras(database, dict.fromkeys(leftovers))
         models = _map(database, photos, snapshots)
     if models:
         _colour_points(models[0], photos)
@@ -68,22 +82,22 @@ def _map(database: Path, photos: Path, snapshots: Path) -> list[pycolmap.Reconst
     best = reconstruct(database, photos, snapshots)
     with pycolmap.Database.open(database) as store:
         ids = [image.image_id for image in store.read_all_images()]
-    for start in np.random.default_rng(0).permutation(ids)[:_OTHER_STARTS].tolist():
-        if len(ids) > _FEW_PHOTOS or (best and _looks_sound(best[0], len(ids))):
+    for start in np.random.default_rng(0).permutation(ids)[: _RETRIES.other_starts].tolist():
+        if len(ids) > _RETRIES.few_photos or (best and _looks_sound(best[0], len(ids))):
             break
         discard(trial := snapshots.with_name("trial"), snapshots.parent)
         other = reconstruct(database, photos, trial, start)
         if other and (not best or other[0].compute_num_observations() > best[0].compute_num_observations()):
             best = other
             discard(snapshots, snapshots.parent)
-            _save(best[0], snapshots)
+            save_snapshot(best[0], snapshots)
     return best
 
 
 def _looks_sound(model: pycolmap.Reconstruction, photos: int) -> bool:
     bends = [abs(camera.params[-1]) for camera in model.cameras.values()]
-    shared = 4 * len(bends) <= model.num_reg_images()
-    return 2 * model.num_reg_images() >= photos and bool(shared or np.median(bends) < _BENT)
+    shared = PHOTOS_A_SHARED_LENS * len(bends) <= model.num_reg_images()
+    return 2 * model.num_reg_images() >= photos and bool(shared or np.median(bends) < _RETRIES.most_distortion)
 
 
 def same_lens(copies: Sequence[Copy]) -> list[list[str]]:
@@ -91,7 +105,7 @@ def same_lens(copies: Sequence[Copy]) -> list[list[str]]:
     groups: dict[tuple[str, bytes, tuple[int, ...]], list[Copy]] = defaultdict(list)
     for copy in copies:
         with Image.open(copy.path) as image:
-            tags = _focal_exif(image) if "exif" in image.info else b""
+            tags = focal_exif(image) if "exif" in image.info else b""
         groups[_home(copy), tags, tuple(sorted(copy.size))].append(copy)
     neighbours = Counter(map(_home, copies))
     return [
@@ -119,9 +133,9 @@ def _zooms_differ(model: pycolmap.Reconstruction) -> bool:
     for point in model.points3D.values():
         freed.add_point3D(point.xyz, point.track)
     freed.update_point_3d_errors()
-    _polish(freed, steps=5)
+    bundle_adjust(freed, steps=5)
     ratios = np.array([_error(model, photo) / _error(freed, photo) for photo in model.images])
-    return ratios.max() > _OTHER_ZOOM
+    return ratios.max() > _RETRIES.other_zoom
 
 
 def _error(model: pycolmap.Reconstruction, photo: int) -> float:

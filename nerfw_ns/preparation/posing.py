@@ -19,18 +19,13 @@ from nerfw_ns.preparation.intake import Copy, scene_names, take_in
 from nerfw_ns.preparation.mapping import MIN_PLACED
 from nerfw_ns.preparation.placing import place
 from nerfw_ns.preparation.progress import say
-from nerfw_ns.preparation.verdict import UNPLACED_FILE as UNPLACED_FILE
 from nerfw_ns.preparation.verdict import verdict, write_unplaced
 
 
-def pose_photos(root: Path, label: str, scratch: Path, feature_size: int) -> Path:
-    """Build a scene below `scratch` from the photos and videos in `root`, and return its folder."""
-    return _pose_sources([root], [label], scratch, feature_size, None)
-
-
-def _pose_sources(
+def pose_sources(
     roots: Sequence[Path], labels: Sequence[str], scratch: Path, feature_size: int, frames: int | None
 ) -> Path:
+    """Build a scene below `scratch` from the photos and videos in `roots`, and return its folder."""
     label = some(labels, 3)
     originals, unplaced = gather(roots, labels, scratch / "frames", frames)
     copies, unreadable = take_in(originals, scratch / "photos", thread_count())

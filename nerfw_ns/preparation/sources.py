@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nerfw_ns.capture.names import _walk, is_litter
+from nerfw_ns.capture.names import is_litter, walk
 from nerfw_ns.errors import InputError
 from nerfw_ns.files import discard, move
 from nerfw_ns.messages import counted, some
@@ -51,8 +51,8 @@ def open_source(text: str) -> Source:
     import fsspec
     from fsspec.implementations.local import LocalFileSystem
 
-    with _fetching(text):
-        remote, path = fsspec.url_to_fs(text, **_storage_options(text))
+    with fetching(text):
+        remote, path = fsspec.url_to_fs(text, **storage_options(text))
         if isinstance(remote, LocalFileSystem):
             return _local_source(text, Path(path))
         info = remote.info(path)
@@ -107,7 +107,7 @@ def list_files(folder: Path) -> list[str]:
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot list {error.filename}: {error.strerror}. Make it readable, or move it away.")
 
-    return sorted(name for name in _walk(folder, refuse) if (folder / name).is_file())
+    return sorted(name for name in walk(folder, refuse) if (folder / name).is_file())
 
 
 def _local_source(label: str, path: Path) -> Source:
@@ -128,7 +128,7 @@ def _remote_file(path: str, info: dict[str, Any]) -> File:
     return File(path, info.get("size"), next((str(info[key]) for key in _VERSION_KEYS if key in info), ""))
 
 
-def _storage_options(url: str) -> dict[str, Any]:
+def storage_options(url: str) -> dict[str, Any]:
     if not url.startswith(("http://", "https://")):
         return {}
     import aiohttp
@@ -151,7 +151,7 @@ def _download(source: Source, file: File, target: Path, report: Callable[[int], 
 
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(".partial")
-    with _fetching(source.label):
+    with fetching(source.label):
         if not (source.is_archive and _continue_download(source.remote, file, partial, report)):
             source.remote.get_file(file.path, str(partial), callback=Callback(hooks={"progress": arrived}))
         if file.size and partial.stat().st_size != file.size:
@@ -178,7 +178,7 @@ def _too_large(source: Source) -> InputError:
 
 
 @contextmanager
-def _fetching(label: str) -> Iterator[None]:
+def fetching(label: str) -> Iterator[None]:
     try:
         yield
     except InputError:

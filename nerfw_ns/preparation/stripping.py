@@ -9,7 +9,7 @@ from pathlib import Path
 
 from PIL import ExifTags, Image
 
-from nerfw_ns.capture.photos import _eight_bit, _opened, read_header
+from nerfw_ns.capture.photos import eight_bit, open_image, read_header
 from nerfw_ns.capture.tags import harmless_tags
 
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
@@ -30,7 +30,7 @@ def stripped(path: Path) -> bytes:
     that training reads."""
     header = read_header(path)
     xmp = _PANORAMA if header.panorama else b""
-    with _opened(path) as image:
+    with open_image(path) as image:
         exif = harmless_tags(image, None if header.orientation == 1 else header.orientation)
         if image.format in ("JPEG", "MPO"):
             return b"".join(_jpeg(path.read_bytes(), exif, xmp))
@@ -41,7 +41,7 @@ def stripped(path: Path) -> bytes:
         deep = len(image.getbands()) > 1 and image.getexif().get(ExifTags.Base.BitsPerSample, (8,))[0] > 8
         if image.format in ("WEBP", "TIFF") and not deep and getattr(image, "n_frames", 1) == 1:
             return _saved_again(image, exif, xmp)
-        _eight_bit(image).save(file := io.BytesIO(), "PNG", compress_level=3)
+        eight_bit(image).save(file := io.BytesIO(), "PNG", compress_level=3)
         return b"".join(_png(file.getvalue(), exif, xmp))
 
 

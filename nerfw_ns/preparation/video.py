@@ -27,7 +27,10 @@ _SIDE = 480
 _STEP = 0.06
 """How far the view moves between chosen frames, as a share of the longer side."""
 _SMALLEST_STEP = 0.005
-_FEWEST, _MOST = 30, 300
+"""Frames that are closer add nothing, so a camera that hardly moves gives fewer than `_FEWEST_FRAMES`."""
+_FEWEST_FRAMES, _MOST_FRAMES = 30, 300
+_WHOLE_SHARE = 0.9
+"""A video gets a warning if less than this share of the frames that it announces can be decoded."""
 
 
 def take_frames(video: Path, name: str, folder: Path, count: int | None) -> dict[int, Path]:
@@ -56,7 +59,7 @@ def choose_frames(
 ) -> list[int]:
     """`travel` is how far the view has moved up to each frame. A camera that rests gives no more frames for it."""
     if count is None:
-        count = int(min(np.clip(travel[-1] / _STEP, _FEWEST, _MOST), travel[-1] / _SMALLEST_STEP + 1))
+        count = int(min(np.clip(travel[-1] / _STEP, _FEWEST_FRAMES, _MOST_FRAMES), travel[-1] / _SMALLEST_STEP + 1))
     places = np.minimum(travel / max(travel[-1], 1e-9), 1 - 1e-9) * count
     stretches = places.astype(int)
     merit = (sharpness + 1e-9) * (1 - 2 * (places - stretches - 0.5) ** 2)  # At a stretch's ends it counts half.
@@ -81,7 +84,7 @@ def _measure(video: Path, name: str) -> tuple[Float[np.ndarray, " frame"], Float
             report(len(sharpness))
         if not sharpness:
             raise UnreadablePhotoError(video, "no frame of it can be decoded")
-        if len(sharpness) < 0.9 * stream.frames:
+        if len(sharpness) < _WHOLE_SHARE * stream.frames:
             say(f"Warning: only {len(sharpness):,} of the {stream.frames:,} frames of {name} can be decoded.")
     return np.array(travel[1:]), np.array(sharpness)
 

@@ -46,11 +46,8 @@ class Workspace:
 
 
 @contextmanager
-def open_workspace(
-    out: Path, source: Source | Sequence[Source], feature_size: int, frames: int | None = None
-) -> Iterator[Workspace]:
+def open_workspace(out: Path, sources: Sequence[Source], feature_size: int, frames: int | None) -> Iterator[Workspace]:
     """Claim `out`, keeping earlier work only if it was for the same files and settings."""
-    sources = [source] if isinstance(source, Source) else source
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Give the name of a new or empty folder.")
     workspace, work, record = Workspace(out), out / WORK_FOLDER, out / WORK_FOLDER / "job.json"
@@ -61,7 +58,7 @@ def open_workspace(
             raise InputError(f"{each.label} has files in {work}, which would be cleared. Choose another output folder.")
     if not record.is_file() and children(work).keys() - {"lock"}:
         raise InputError(f"{work} holds files that `nerfw prepare` did not make. Move it away, or give another folder.")
-    job = json.dumps({"digest": _digest(sources, feature_size, frames)}) + "\n"
+    job = json.dumps({"digest": job_digest(sources, feature_size, frames)}) + "\n"
 
     def same_job() -> bool:
         return record.is_file() and record.read_text() == job
@@ -92,7 +89,7 @@ def open_workspace(
         lock.release()
 
 
-def _digest(sources: Sequence[Source], feature_size: int, frames: int | None) -> str:
+def job_digest(sources: Sequence[Source], feature_size: int, frames: int | None) -> str:
     """Only this is kept of a job: a URL may hold a password, and prepared scenes get passed on."""
     job = (*(source.files for source in sources), feature_size, *([] if frames is None else [frames]))
     return hashlib.sha256(ascii(job).encode()).hexdigest()
