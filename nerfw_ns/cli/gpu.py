@@ -1,24 +1,15 @@
 """`nerfw gpu`"""
 
 from dataclasses import dataclass
-from pathlib import Path
 
+from nerfw_ns.cli.gpu_options import GpuOptions
 from nerfw_ns.errors import InputError
 from nerfw_ns.settings import Range
 
 
 @dataclass
-class Gpu:
+class Gpu(GpuOptions):
     """Check and time the GPU's kernels, train briefly, and print a block to paste into a bug report."""
-
-    data: Path | None = None
-    """A scene to train on. By default, a small one is generated."""
-    minutes: float = 0.5
-    """How long to train."""
-    downscale_factor: int = 1
-    """Of the photos."""
-    smoke: bool = False
-    """Run a few steps of every stage on the CPU. This only tries the command, so its figures mean nothing."""
 
     def main(self) -> None:
         Range(1e-3, 1e3).check("--minutes", self.minutes)

@@ -15,7 +15,7 @@ from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from rich import box
@@ -23,10 +23,8 @@ from rich.console import Console
 from rich.table import Table
 
 from nerfw_ns import __version__
+from nerfw_ns.cli.gpu_options import GpuOptions
 from nerfw_ns.engine.gpu_check import unused_card
-
-if TYPE_CHECKING:
-    from nerfw_ns.cli.gpu import Gpu
 
 STAGE_SECONDS = 600
 """The most that a stage may take beside its training. The first compiles the kernels."""
@@ -34,7 +32,7 @@ COLUMNS = ("run", "error, float32", "error, float16", "rays/s, plain", "rays/s",
 Row = dict[str, str]
 
 
-def report(options: Gpu, further: Sequence[tuple[str, Callable[[Gpu], Row]]] = ()) -> int:
+def report(options: GpuOptions, further: Sequence[tuple[str, Callable[[GpuOptions], Row]]] = ()) -> int:
     """Run every stage, and print the block. Returns the exit status: 1 if there is no GPU or a stage failed."""
     if not options.smoke and not torch.cuda.is_available():
         print("```", *_machine(), unused_card() or "torch finds no CUDA GPU.", "```", sep="\n")
@@ -95,7 +93,7 @@ def _reporting(work: Callable[..., Row], *arguments: Any) -> Row:
             return {"note": f"FAILED: {' '.join(str(error).split())[:300]}"}
 
 
-def _check_and_time(options: Gpu, backend: str, batches: int = 1) -> Row:
+def _check_and_time(options: GpuOptions, backend: str, batches: int = 1) -> Row:
     """Every kernel against the reference at the preset's own sizes, then whole steps, plain and replayed."""
     from nerfw_ns.kernels.check import Sizes, compare
 
@@ -129,7 +127,7 @@ def _check_and_time(options: Gpu, backend: str, batches: int = 1) -> Row:
     }
 
 
-def _train_and_score(options: Gpu, minutes: float) -> Row:
+def _train_and_score(options: GpuOptions, minutes: float) -> Row:
     """The rate is over the whole run, with its logging and saving."""
     with tempfile.TemporaryDirectory() as scratch:
         trainer = _trainer(options, "auto", Path(scratch), minutes)
@@ -146,7 +144,7 @@ def _train_and_score(options: Gpu, minutes: float) -> Row:
     }
 
 
-def _trainer(options: Gpu, backend: str, output: Path, minutes: float | None = None, batches: int = 1) -> Any:
+def _trainer(options: GpuOptions, backend: str, output: Path, minutes: float | None = None, batches: int = 1) -> Any:
     from nerfw_ns.presets import nerfw_config
 
     config: Any = nerfw_config(cuda=not options.smoke)
@@ -162,13 +160,13 @@ def _trainer(options: Gpu, backend: str, output: Path, minutes: float | None = N
     return trainer
 
 
-def _now(options: Gpu) -> float:
+def _now(options: GpuOptions) -> float:
     if not options.smoke:
         torch.cuda.synchronize()
     return time.perf_counter()
 
 
-def _peak(options: Gpu) -> str:
+def _peak(options: GpuOptions) -> str:
     return "" if options.smoke else f"{torch.cuda.max_memory_allocated() / 2**30:.1f}"
 
 
