@@ -20,15 +20,16 @@ from nerfw_ns.engine.pipeline import NerfwPipeline
 from nerfw_ns.errors import InputError
 from nerfw_ns.export.options import Coordinates, Quality
 from nerfw_ns.localization.locator import Locator
+from nerfw_ns.localization.photos import read_upright
 from nerfw_ns.localization.posed_photo import fit_new_photo
 from nerfw_ns.localization.relighting import relight
-from nerfw_ns.localization.static_view import read_upright
-from nerfw_ns.plates.writer import PlateMaker, write_plates
+from nerfw_ns.plates.cleaner import Cleaner
+from nerfw_ns.plates.writer import write_plates
 from nerfw_ns.presets import PRESETS
-from nerfw_ns.rendering.flythrough import render_video
 from nerfw_ns.rendering.looks import DEFAULT, LookBook, blend_through
 from nerfw_ns.rendering.orbit import Orbit
 from nerfw_ns.rendering.photo_names import find_photo
+from nerfw_ns.rendering.video import render_video
 from nerfw_ns.rendering.views import ViewRenderer, cropped_to
 from nerfw_ns.settings import settings_of
 
@@ -37,6 +38,7 @@ Look = str | Code
 """A word such as `night`, a photo's name, a saved look's, `default`, or a code."""
 HOME = "home"
 _PAGE_LOOKS = 5
+"""The most kinds of light that a page has by default."""
 
 
 @contextmanager
@@ -91,7 +93,7 @@ class Run:
         assert pipeline.run is not None
         self.pipeline, self.folder = pipeline, pipeline.run
         self._scene, self._model = pipeline.scene, pipeline.model
-        self._book, self._renderer = LookBook(self._model, self.folder), ViewRenderer(self._model)
+        self.look_book, self._renderer = LookBook(self._model, self.folder), ViewRenderer(self._model)
         self._locator = Locator(self._model)
 
     @cached_property
@@ -99,8 +101,8 @@ class Run:
         return Orbit(self._scene)
 
     @cached_property
-    def _maker(self) -> PlateMaker:
-        return PlateMaker(self.pipeline, self._locator)
+    def _cleaner(self) -> Cleaner:
+        return Cleaner(self.pipeline, self._locator)
 
     def photos(self, split: Literal["train", "val", "test"] | None = None) -> list[str]:
         """The names of one split's photos, or of all."""
@@ -123,15 +125,15 @@ class Run:
 
     def looks(self) -> list[str]:
         """`default`, the saved looks, and the training photos."""
-        return [DEFAULT, *self._book.saved_names(), *self._scene.train_names]
+        return [DEFAULT, *self.look_book.saved_names(), *self._scene.train_names]
 
     def look_groups(self) -> dict[str, list[str]]:
         """The words for the kinds of light that the run has, each with its photos. A word gives its first's look."""
-        return {word: [self._scene.names[photo] for photo in photos] for word, photos in self._book.words().items()}
+        return {word: [self._scene.names[photo] for photo in photos] for word, photos in self.look_book.words().items()}
 
     def varied_looks(self, count: int) -> list[str]:
         """The training photos whose looks differ most."""
-        return [self._scene.names[photo] for photo in self._book.lights().varied(count)]
+        return [self._scene.names[photo] for photo in self.look_book.groups().varied(count)]
 
     def look(self, look: Look) -> Code:
         return self._code(look).cpu().numpy()
@@ -158,7 +160,7 @@ class Run:
 
     def save_look(self, name: str, look: Look) -> Path:
         """Another look that has this name is kept, as `NAME-1` or the next that is free."""
-        return self._book.save(name, self._code(look))
+        return self.look_book.save(name, self._code(look))
 
     def render(
         self, camera: str | Cameras = HOME, look: Look | None = None, normals: bool = False
@@ -190,8 +192,8 @@ class Run:
 
         A string names a photo of the run, and a `Path` is a file from outside it. `remove` and `keep` are masks' files.
         """
-        subject = photo.expanduser() if isinstance(photo, Path) else find_photo(self._scene, photo)
-        return self._maker.plates(*self._maker.subject(subject, full_size), _path(remove), _path(keep))
+        given = photo.expanduser() if isinstance(photo, Path) else find_photo(self._scene, photo)
+        return self._cleaner.plates(self._cleaner.read(given, full_size), _path(remove), _path(keep))
 
     @_raising()
     def score(self) -> dict[str, float]:
@@ -227,7 +229,7 @@ class Run:
         numbers = sorted({find_photo(self._scene, name) for name in names})
         folder, files = Path(folder).expanduser(), [*dict.fromkeys(Path(file).expanduser() for file in new_photos)]
         masks = _path(remove), _path(keep)
-        write_plates(self.pipeline, numbers, folder, full_size, depth_format, files, *masks, keep_position)
+        write_plates(self._cleaner, numbers, folder, full_size, depth_format, files, *masks, keep_position)
         return len(numbers) + len(files)
 
     def write_looks(self, path: str | Path, per_group: int = 6, camera: str = HOME) -> None:
@@ -235,7 +237,7 @@ class Run:
         from nerfw_ns.rendering.look_sheet import write_sheet  # matplotlib is slow to import.
 
         size = (side * 3 // 8 for side in self._orbit.frame_size())
-        write_sheet(self._book, self.camera(camera, *size), Path(path).expanduser(), per_group)
+        write_sheet(self.look_book, self.camera(camera, *size), Path(path).expanduser(), per_group)
 
     def export(
         self,
@@ -250,8 +252,8 @@ class Run:
 
         path, looks = Path(path).expanduser(), [looks] if isinstance(looks, str) else looks
         named = {look if isinstance(look, str) else f"look {at}": self._code(look) for at, look in enumerate(looks, 1)}
-        if not named and path.suffix.lower() == ".html" and len(self._book.words()) > 1:
-            named = {word: self._code(word) for word in list(self._book.words())[:_PAGE_LOOKS]}
+        if not named and path.suffix.lower() == ".html" and len(self.look_book.words()) > 1:
+            named = {word: self._code(word) for word in list(self.look_book.words())[:_PAGE_LOOKS]}
         title = self.pipeline.datamanager.get_datapath().name
         export(self._model, path, title, named or {DEFAULT: self._code(DEFAULT)}, crop, coordinates, quality)
 
@@ -263,7 +265,7 @@ class Run:
 
     def _code(self, look: Look) -> Tensor:
         if isinstance(look, str):
-            return self._book.find(look)
+            return self.look_book.find(look)
         code, like = torch.as_tensor(look), self._model.looks.codes
         if code.shape != like.shape[1:]:
             raise InputError(f"A look of this run is a name or {like.shape[1]} numbers, not {tuple(code.shape)}.")

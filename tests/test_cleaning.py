@@ -8,11 +8,11 @@ from PIL import ExifTags, Image, ImageCms
 from run_copies import DAY, OVERCAST, nerfw
 
 from nerfw_ns.plates import compositing
-from nerfw_ns.plates.alignment import registered, relit
+from nerfw_ns.plates.alignment import match_light, register
 from nerfw_ns.plates.filling import fill
-from nerfw_ns.plates.filters import blur, pixel_places, resize
+from nerfw_ns.plates.filters import blur, pixel_uv, resize
 from nerfw_ns.plates.matting import find_occluders
-from nerfw_ns.plates.records import Shot, Witness
+from nerfw_ns.plates.records import SourceView, TargetView
 
 HEIGHT, WIDTH = 120, 160
 FIGURE, POST = np.s_[50:100, 30:44], np.s_[20:110, 120:123]
@@ -23,34 +23,34 @@ def wall(zoom=1):
     return (np.float32([0.55, 0.45, 0.4]) + 0.3 * blur(noise, 1)).clip(0, 1)
 
 
-def view(witnessed=np.s_[:]):
-    """A figure before a wall. The render is blurred and lacks a post, and the witnesses are off and in other light."""
+def view(visible=np.s_[:]):
+    """A figure before a wall. The render is blurred and lacks a post; the source views are off and in other light."""
     place = wall()
     render, place[POST] = blur(place, 3), 0.1
     photo, ones = place.copy(), np.ones((HEIGHT, WIDTH, 1), np.float32)
     photo[FIGURE] = (0.1, 0.15, 0.4)
-    shot, seen = Shot(photo, relit(render, photo, ones), ones, 0 * ones, None), ones < 0
-    seen[witnessed] = True
-    laid = (
-        Witness(number, 1.0, pixel_places((WIDTH, HEIGHT)), gain * np.roll(place, shift, 1), seen, 0 * ones)
+    target, seen = TargetView(photo, match_light(render, photo, ones), ones, 0 * ones, None), ones < 0
+    seen[visible] = True
+    warped = (
+        SourceView(number, 1.0, pixel_uv((WIDTH, HEIGHT)), gain * np.roll(place, shift, 1), seen, 0 * ones)
         for number, (gain, shift) in enumerate([(0.8, 1), (1.15, -1), (0.9, 0)])
     )
-    return shot, [registered(witness, photo, shot.render) for witness in laid], place
+    return target, [register(source, photo, target.render) for source in warped], place
 
 
 def test_a_figure_is_found_but_a_post_that_other_photos_show_is_not():
-    shot, witnesses, _ = view()
-    found = find_occluders(shot, witnesses)
+    target, sources, _ = view()
+    found = find_occluders(target, sources)
     assert found[FIGURE].all() and found.sum() < 1.5 * found[FIGURE].size and not found[POST].any()
-    assert find_occluders(shot, [])[POST].any()
+    assert find_occluders(target, [])[POST].any()
 
 
-def test_the_filling_has_the_witnesses_detail_and_marks_what_none_saw():
-    shot, witnesses, place = view(witnessed=np.s_[:80])
+def test_the_filling_has_the_source_views_detail_and_marks_what_none_saw():
+    target, sources, place = view(visible=np.s_[:80])
     holes = np.zeros((HEIGHT, WIDTH, 1), bool)
     holes[FIGURE] = True
-    filling, seen, hidden = fill(shot, witnesses, holes), np.s_[50:72, 30:44], np.s_[84:100, 30:44]
-    assert abs(filling.rgb - place)[seen].mean() < 0.6 * abs(shot.render - place)[seen].mean()
+    filling, seen, hidden = fill(target, sources, holes), np.s_[50:72, 30:44], np.s_[84:100, 30:44]
+    assert abs(filling.rgb - place)[seen].mean() < 0.6 * abs(target.render - place)[seen].mean()
     assert filling.unseen[hidden].all() and not filling.unseen[seen].any() and not filling.unseen[~holes].any()
     assert filling.rgb[hidden].std((0, 1)).max() < 0.5 * place[hidden].std((0, 1)).max()  # Nothing is made up.
 
@@ -64,15 +64,15 @@ def test_a_large_photo_gets_detail_at_its_own_size_in_any_tiles(monkeypatch):
     pixels[figure] = (20, 40, 100, 255)
     ones, holes = np.ones((HEIGHT, WIDTH, 1), np.float32), np.zeros((HEIGHT, WIDTH, 1), bool)
     holes[FIGURE] = True
-    witnesses = [Witness(0, 1.0, pixel_places((WIDTH, HEIGHT)), small, ones > 0, 0 * ones)]
+    sources = [SourceView(0, 1.0, pixel_uv((WIDTH, HEIGHT)), small, ones > 0, 0 * ones)]
     filling = fill(
-        Shot(resize(pixels[..., :3], (WIDTH, HEIGHT)) / np.float32(255), small, ones, 0, None), witnesses, holes
+        TargetView(resize(pixels[..., :3], (WIDTH, HEIGHT)) / np.float32(255), small, ones, 0, None), sources, holes
     )
     mattes = []
     for tile in (1024, 128):
         monkeypatch.setattr(compositing, "_TILE", tile)
         mattes.append(compositing.outline(pixels, holes, pixels[..., 3] == 0))
-        cleaned = compositing.composite(pixels, mattes[-1], filling, witnesses, lambda *_: as_pixels(place))
+        cleaned = compositing.composite(pixels, mattes[-1], filling, sources, lambda *_: as_pixels(place))
         assert (mattes[-1][figure] == 255).all() and (mattes[-1] > 0).mean() < 0.07
         assert np.array_equal(cleaned[mattes[-1] == 0], pixels[..., :3][mattes[-1] == 0])
         assert abs(cleaned / 255 - place)[figure].mean() < 0.35 * abs(place - place.mean((0, 1))).mean()

@@ -8,7 +8,6 @@ from run_copies import DAY, DUSK, copy_run, nerfw, rename_photos, warmth
 from stored_runs import stored_run
 
 import nerfw_ns
-from nerfw_ns.rendering.look_groups import Lights
 
 
 @pytest.fixture
@@ -50,10 +49,10 @@ def test_a_tour_visits_every_weather_even_if_one_has_nearly_all_the_photos(confi
 
 
 def test_a_place_without_a_sky_has_words_for_a_room(config):
-    model = nerfw_ns.open_run(config).pipeline.model
-    model.scene.open_sky = torch.zeros_like(model.scene.open_sky)
-    groups = Lights(model).groups
-    assert "day" not in groups and groups["warm"][0] % 3 == 2
+    run = nerfw_ns.open_run(config)
+    run.pipeline.scene.open_sky[:] = False
+    groups = run.look_groups()
+    assert "day" not in groups and run.photos("train").index(groups["warm"][0]) % 3 == 2
 
 
 def test_the_sheet_has_a_row_for_each_light_and_survives_a_damaged_look(config, tmp_path, capsys):

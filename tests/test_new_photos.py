@@ -110,7 +110,7 @@ def test_relighting_keeps_the_people(run, demo_scene):
 
 
 @pytest.mark.parametrize("method", ["nerfw", "nerfw-paper"])
-def test_a_photo_in_its_own_look_is_unchanged_in_a_run_of_the_first_release(tmp_path, method):
+def test_a_photo_in_its_own_look_is_unchanged_by_relighting(tmp_path, method):
     run = nerfw_ns.open_run(stored_run(tmp_path, method))
     model, photo = run.pipeline.model, Image.open(SCENE / "dense" / "images" / DAY).convert("RGBA")
     pixels, own = np.array(photo.resize((701, 533))), Located(run.camera(DAY), model.look_of(0))

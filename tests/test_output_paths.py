@@ -1,19 +1,19 @@
 """Videos, reports, pictures, moved exports and the demo scene replace only what nerfw itself wrote."""
 
 import json
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from stored_runs import stored_run
 from tiny_scenes import tiny_scene
 
+import nerfw_ns
 from nerfw_ns.cli.check import Check
 from nerfw_ns.demo.generate import generate_scene
 from nerfw_ns.errors import InputError
 from nerfw_ns.export.reframe import reframe_exports
 from nerfw_ns.rendering.video import check_video_path, write_video
-from nerfw_ns.report.page import write_report
 
 
 def greys(count):
@@ -78,25 +78,34 @@ def test_photos_called_like_frames_are_neither_overwritten_nor_deleted(tmp_path)
         check_video_path(folder, 6)
     with pytest.raises(InputError, match="is in the way"):
         write_video(folder, never_rendered(), (16, 16), 25, 6)
+
+    def arriving_meanwhile():
+        (tmp_path / "later" / "frame_00001.png").write_text("a photo")
+        yield from greys(2)
+
+    (tmp_path / "later").mkdir()
     with pytest.raises(InputError, match="is in the way"):
-        write_video(folder, greys(6), (16, 16), 25)
+        write_video(tmp_path / "later", arriving_meanwhile(), (16, 16), 25, 2)
+    assert [path.read_text() for path in (tmp_path / "later").iterdir()] == ["a photo"]
     assert len(list(folder.iterdir())) == 1
 
-    write_video(folder, greys(4), (16, 16), 25)
-    write_video(folder, greys(2), (16, 16), 25)
+    write_video(folder, greys(4), (16, 16), 25, 4)
+    write_video(folder, greys(2), (16, 16), 25, 2)
     assert sorted(path.stem[-1] for path in folder.iterdir()) == ["0", "1", "5"]
     assert (folder / "frame_00005.png").read_text() == "a photo"
 
 
-def test_a_file_in_the_way_is_refused_before_any_work(tmp_path):
+def test_a_file_in_the_way_is_refused_before_any_work(tmp_path, tmp_path_factory, monkeypatch):
+    run = nerfw_ns.open_run(stored_run(tmp_path_factory.mktemp("stored")))
+    monkeypatch.setattr(run.pipeline.model, "march", lambda *_: pytest.fail("the path was not refused before the work"))
     for name in ("config.yml", "photo.png", "holiday.mp4"):
         (tmp_path / name).write_text("mine")
     with pytest.raises(InputError, match=r"config\.yml is in the way"):
-        write_report(SimpleNamespace(run=Path("absent"), scene=None), tmp_path / "config.yml")
+        run.write_report(tmp_path / "config.yml")
     with pytest.raises(InputError, match=r"photo\.png is in the way"):
         Check(tmp_path / "no scene", picture=tmp_path / "photo.png").main()
     with pytest.raises(InputError, match=r"holiday\.mp4 is in the way"):
-        write_video(tmp_path / "holiday.mp4", never_rendered(), (16, 16), 25)
+        write_video(tmp_path / "holiday.mp4", never_rendered(), (16, 16), 25, 2)
     with pytest.raises(InputError, match=r"holiday\.mp4 is in the way"):
         check_video_path(tmp_path / "holiday.mp4", 2)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"] * 3

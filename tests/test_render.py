@@ -168,11 +168,11 @@ def test_failed_render_keeps_the_earlier_one(tmp_path, name):
         if fail:
             raise KeyboardInterrupt
 
-    write_video(tmp_path / name, greys(4), (16, 16), 25)
+    write_video(tmp_path / name, greys(4), (16, 16), 25, 4)
     with pytest.raises(KeyboardInterrupt):
-        write_video(tmp_path / name, greys(2, fail=True), (16, 16), 25)
+        write_video(tmp_path / name, greys(2, fail=True), (16, 16), 25, 2)
     assert np.allclose(frames_of(tmp_path / name).mean((1, 2, 3)) * 255, [0, 50, 100, 150], atol=4)
-    write_video(tmp_path / name, greys(2), (16, 16), 25)
+    write_video(tmp_path / name, greys(2), (16, 16), 25, 2)
     assert len(frames_of(tmp_path / name)) == 2 and {path.name for path in tmp_path.iterdir()} == {
         name,
         ".nerfw-outputs",
@@ -181,7 +181,7 @@ def test_failed_render_keeps_the_earlier_one(tmp_path, name):
 
 def test_encoder_failure_is_reported(tmp_path):
     with pytest.raises(InputError, match=r"ffmpeg could not write .*out\.mp4"):
-        write_video(tmp_path / "out.mp4", [np.zeros((301, 301, 3), np.uint8)] * 30, (301, 301), 25)
+        write_video(tmp_path / "out.mp4", [np.zeros((301, 301, 3), np.uint8)] * 30, (301, 301), 25, 30)
     assert not list(tmp_path.iterdir())
 
 

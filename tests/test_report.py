@@ -13,8 +13,8 @@ from training import TINY, config_for
 from nerfw_ns.engine.runs import open_run, train
 from nerfw_ns.report import charts
 from nerfw_ns.report.coverage import is_thin
-from nerfw_ns.report.photos import glance_at
-from nerfw_ns.report.verdict import LEVEL, gain_by_doubling
+from nerfw_ns.report.photo_checks import check_photo
+from nerfw_ns.report.verdict import LIMITS, gain_by_doubling
 
 
 class Page(HTMLParser):
@@ -92,11 +92,11 @@ def test_a_good_run_says_so_on_a_phone_with_no_local_path_and_despite_a_damaged_
 )
 def test_the_cause_of_a_bad_photo(pipeline, demo_scene, cause, spoil):
     photo = spoil(np.array(Image.open(demo_scene / "clean" / DAY).convert("RGB")))
-    assert glance_at(pipeline.model, 0, torch.from_numpy(photo))._replace(crowd=0).cause(thin_share=0) == cause
+    assert check_photo(pipeline.model, 0, torch.from_numpy(photo))._replace(occluded=0).cause(thin_share=0) == cause
 
 
 def test_coverage_is_thin_behind_the_landmark_and_not_on_its_front(pipeline):
-    views = [glance_at(pipeline.model, photo, pipeline.pixels(photo)[..., :3]).view for photo in range(0, 40, 2)]
+    views = [check_photo(pipeline.model, photo, pipeline.pixels(photo)[..., :3]).view for photo in range(0, 40, 2)]
     seen = views[0].points(2)
     front = seen[seen.norm(dim=-1) < 0.8]
     assert is_thin(front, views).float().mean() < 0.05
@@ -106,7 +106,7 @@ def test_coverage_is_thin_behind_the_landmark_and_not_on_its_front(pipeline):
 @pytest.mark.parametrize(("rise", "level"), [(1.0, False), (0.0, True)])
 def test_levelling_off_is_judged_before_the_learning_rate_falls(rise, level):
     history = [{"step": s, "psnr": 20 + rise * np.log2(min(s, 1200)) + level * (s > 1400)} for s in range(10, 2000, 10)]
-    assert (gain_by_doubling(history) < LEVEL) == level and gain_by_doubling(history[:5]) is None
+    assert (gain_by_doubling(history) < LIMITS.level_gain) == level and gain_by_doubling(history[:5]) is None
 
 
 def test_the_ticks_of_a_long_run_do_not_overlap():

@@ -164,7 +164,7 @@ def test_menus_stay_short_with_3000_photos(pipeline, tmp_path):
     server = viser.ViserServer(host="127.0.0.1", verbose=False)
     try:
         book = LookBook(SimpleNamespace(scene=scene, config=pipeline.model.config, step=0), tmp_path)
-        controls = Controls(server.gui, book, Mock(), Mock(), Mock())
+        controls = Controls(server.gui, book, Mock(), Mock(), Mock(), Lock())
         assert controls.search.visible and controls.first.options == ("default",)
         controls.search.value = "299"
         controls.choose_photo(2500)

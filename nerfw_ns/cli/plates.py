@@ -34,8 +34,14 @@ class Plates:
 
     def main(self) -> None:
         check_output(self.output_path, [])
-        choices = self.new_photos, self.remove, self.keep, self.keep_position
         count = nerfw_ns.open_run(self.load_config).write_plates(
-            self.output_path, self.photos, self.full_size, self.depth_format, *choices
+            self.output_path,
+            photos=self.photos,
+            full_size=self.full_size,
+            depth_format=self.depth_format,
+            new_photos=self.new_photos,
+            remove=self.remove,
+            keep=self.keep,
+            keep_position=self.keep_position,
         )
         print(f"Wrote plates of {counted(count, 'photo')} to {self.output_path}.")

@@ -15,9 +15,11 @@ if TYPE_CHECKING:
 
     from nerfw_ns.api import Code
 
-HOME = "home"
 MAX_SIDE = 8192
 MAX_FRAMES = 100_000
+MAX_FPS = 1000
+FIXED_CAMERA_TOUR = 4
+"""How many looks a fixed camera tours if it is given none. In one look it would show a still picture."""
 
 
 @dataclass
@@ -63,12 +65,12 @@ class Render:
         check_video_path(self.output_path.expanduser(), frames)
 
         run = nerfw_ns.open_run(self.load_config)
-        shape = run._orbit.frame_size() if path is None else (path.width, path.height)
-        width, height = encodable_size(self.output_path, *self._size(*shape))
+        usual = path or run.camera()
+        width, height = encodable_size(self.output_path, *self._size(int(usual.width), int(usual.height)))
         for name in self.looks:  # Names are checked before the slow search for a new photo.
             run.look(name)
         if self.save_look is not None:
-            run._book.check_name(self.save_look)
+            run.look_book.check_name(self.save_look)
         new_camera, new_look = self._new_photo(run)
         if path is not None:
             cameras = path.cameras(frames, width, height)
@@ -76,13 +78,13 @@ class Render:
             cameras = run.orbit(frames, width, height)
         else:
             cameras = self._held(run, self.fixed_camera, new_camera, width, height)
-        looks = self._looks(run, new_look) or [run._book.mix(path.look) if path and path.look else "default"]
-        with nullcontext() if path is None else path.backdrop():
+        looks = self._looks(run, new_look) or [run.look_book.mix(path.look) if path and path.look else "default"]
+        with nullcontext() if path is None else path.crop_background():
             run.write_video(self.output_path, cameras, looks, frames, fps, None if path is None else path.crop)
         print(f"Wrote {self.output_path}: {frames} frames of {width}x{height}.")
 
     def _check_flags(self) -> None:
-        limits = {"width": MAX_SIDE, "height": MAX_SIDE, "frames": MAX_FRAMES, "fps": 1000}
+        limits = {"width": MAX_SIDE, "height": MAX_SIDE, "frames": MAX_FRAMES, "fps": MAX_FPS}
         for name, limit in limits.items():
             if (value := getattr(self, name)) is not None and not 0 < value <= limit:
                 raise InputError(f"--{name} is {value}. Give a number above 0 and at most {limit}.")
@@ -126,8 +128,8 @@ class Render:
 
     def _looks(self, run: nerfw_ns.Run, new_look: Code | None) -> list[Any]:
         looks: list[Any] = list(self.looks)
-        # A fixed camera in a fixed look would be a still picture.
-        if tour := self.tour or (4 if self.fixed_camera is not None and not looks and self.new_photo is None else 0):
+        still = self.fixed_camera is not None and not looks and self.new_photo is None
+        if tour := self.tour or (FIXED_CAMERA_TOUR if still else 0):
             looks = run.varied_looks(tour)
             words = {photo: word for word, photos in run.look_groups().items() for photo in photos}
             print("Looks:", *(f"{look} ({words[look]})" if words else look for look in looks))

@@ -33,10 +33,10 @@ class Content:
             return False
         ours, theirs = ([content._numbers[name] for name in shared] for content in (self, other))
         first, second = self._cameras[torch.tensor(ours)], other._cameras[torch.tensor(theirs)]
-        misses = np.abs(self._cells[ours].astype(int) - other._cells[theirs])
+        differences = np.abs(self._cells[ours].astype(int) - other._cells[theirs])
         if self._perturbation != other._perturbation:
-            misses = misses[:1]
+            differences = differences[:1]
         # A run that was resumed at another size keeps the thumbnails of its first.
         if torch.equal(first.width, second.width) and self._widths[ours[0]] == other._widths[theirs[0]]:
-            return posed_alike(first, second) and misses.max() <= _REENCODING
-        return posed_alike(first, second) and misses.mean((1, 2, 3)).max() <= _RESIZING
+            return posed_alike(first, second) and differences.max() <= _REENCODING
+        return posed_alike(first, second) and differences.mean((1, 2, 3)).max() <= _RESIZING

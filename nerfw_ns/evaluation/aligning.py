@@ -9,6 +9,7 @@ from nerfw_ns.evaluation.fitting import SMOOTHING
 from nerfw_ns.models.base import WildModel
 
 _STEPS, _RAYS, _RATE = 40, 1024, 1e-3
+"""Adam's steps, the rays in each, and its learning rate, which falls linearly to 0."""
 
 
 @torch.enable_grad()
@@ -23,11 +24,11 @@ def align_pose(
     for step in range(_STEPS):
         cells = torch.stack([torch.randint(side, (_RAYS,), generator=generator) for side in pixels.shape[:2]], -1)
         target, counts = (pixels[cells[:, 0], cells[:, 1]].to(model.device) / 255).split([3, 1], -1)
-        places = torch.cat([(cells.flip(-1) + 0.5) / size, size.expand(_RAYS, -1)], -1).to(model.device)
+        coordinates = torch.cat([(cells.flip(-1) + 0.5) / size, size.expand(_RAYS, -1)], -1).to(model.device)
         rays = camera.generate_rays(camera_indices=0, coords=cells + 0.5).to(model.device)
         bounds = model.bounds(rays.origins, rays.directions, model.bounds.clearance(rays.origins[:1]))
         rgb = model.shade(
-            model.march(*model.poses(rays.origins, rays.directions, correction), *bounds), look[None], places
+            model.march(*model.poses(rays.origins, rays.directions, correction), *bounds), look[None], coordinates
         )
         error = (counts * ((rgb - target).square().mean(-1, keepdim=True) + SMOOTHING**2).sqrt()).mean()
         (correction.grad,) = torch.autograd.grad(error, correction)

@@ -11,8 +11,11 @@ from nerfw_ns.models.base import WildModel, pixel_grid
 RESAMPLING_MARGIN = 4
 """Downscaling blends neighbouring columns, so the last of the left half know something of the right."""
 ITERATIONS = 40
+"""Of L-BFGS."""
+CENTRE_WEIGHT = 1.1
+"""Of a photo's middle column, which says the most about the whole of it. The weight falls by 1 towards each edge."""
 SMOOTHING = 0.02
-"""Misses count by their square below this and by their size above, so that a passer-by does not set the light."""
+"""Errors count by their square below this and by their size above, so that a passer-by does not set the light."""
 
 
 def fit_look(model: WildModel, camera: Cameras, pixels: UInt8[Tensor, "height columns 4"]) -> Float[Tensor, " code"]:
@@ -31,16 +34,15 @@ def fit_look(model: WildModel, camera: Cameras, pixels: UInt8[Tensor, "height co
     camera, centres = camera.to("cpu"), chosen + 0.5
     marched = model.march_rays(camera.generate_rays(camera_indices=0, coords=centres))
     width, height = int(camera.width), int(camera.height)
-    places = pixel_grid(height, width, model.device)[chosen[:, 0] * width + chosen[:, 1]]
-
-    emphasis = 1.1 - 2 * (places[:, 0] - 0.5).abs()  # The middle of a photo says the most about the whole of it.
+    coordinates = pixel_grid(height, width, model.device)[chosen[:, 0] * width + chosen[:, 1]]
+    emphasis = CENTRE_WEIGHT - 2 * (coordinates[:, 0] - 0.5).abs()
 
     amounts = torch.zeros(len(axes), device=model.device, requires_grad=True)
     optimizer = torch.optim.LBFGS([amounts], max_iter=ITERATIONS, history_size=20, line_search_fn="strong_wolfe")
 
     def objective() -> Tensor:
-        miss = clipped_miss(model.shade(marched, (mean + amounts @ axes)[None], places), target)
-        error = (emphasis * (miss.square().mean(-1) + SMOOTHING**2).sqrt()).mean()
+        residual = clipped_miss(model.shade(marched, (mean + amounts @ axes)[None], coordinates), target)
+        error = (emphasis * (residual.square().mean(-1) + SMOOTHING**2).sqrt()).mean()
         loss = 2 * error.log() + model.config.look_prior * amounts.square().sum()
         (amounts.grad,) = torch.autograd.grad(loss, amounts)
         return loss.detach()

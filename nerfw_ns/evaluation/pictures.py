@@ -10,6 +10,9 @@ from nerfw_ns.evaluation.scoring import to_uint8
 from nerfw_ns.models.base import Outputs
 
 Picture = Float[Tensor, "height width 3"]
+_BRIGHTEST_BETA = 0.3
+_DEPTH_QUANTILES = (0.01, 0.99)
+"""The ends of the depth's colour map, which a few stray pixels must not stretch."""
 
 
 def panels(outputs: Outputs, pixels: UInt8[Tensor, "height width 4"] | None = None) -> dict[str, Picture]:
@@ -38,8 +41,8 @@ def contact_sheet(views: list[tuple[Outputs, UInt8[Tensor, "height width 4"]]], 
 
 
 def beta_picture(beta: Float[Tensor, "height width 1"]) -> Picture:
-    """Black at 0 to yellow at 0.3, the same for every photo."""
-    return colormaps.apply_float_colormap((beta / 0.3).clamp(0, 1), "inferno")
+    """Black at 0 to yellow at `_BRIGHTEST_BETA`, the same for every photo."""
+    return colormaps.apply_float_colormap((beta / _BRIGHTEST_BETA).clamp(0, 1), "inferno")
 
 
 def depth_picture(depth: Float[Tensor, "height width 1"], accumulation: Float[Tensor, "height width 1"]) -> Picture:
@@ -47,6 +50,6 @@ def depth_picture(depth: Float[Tensor, "height width 1"], accumulation: Float[Te
     solid = depth[accumulation > 0.5].clamp(min=1e-6).log()
     if not len(solid):
         return torch.ones_like(depth).expand(-1, -1, 3)
-    low, high = (solid.kthvalue(max(1, int(share * len(solid)))).values for share in (0.01, 0.99))
+    low, high = (solid.kthvalue(max(1, int(share * len(solid)))).values for share in _DEPTH_QUANTILES)
     ramp = ((depth.clamp(min=1e-6).log() - low) / (high - low + 1e-6)).clamp(0, 1)
     return colormaps.apply_float_colormap(ramp, "turbo") * accumulation + 1 - accumulation

@@ -1,0 +1,1 @@
+"""A run as a web page, Gaussian splats or a textured mesh. Start at `writer.py`."""

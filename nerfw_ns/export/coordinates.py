@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from nerfw_ns.export.reframe import InputFrame
 from nerfw_ns.scene import Scene
+
+Vectors = Float[np.ndarray, "*vector 3"]
 
 
 class Frame(NamedTuple):
@@ -16,13 +17,18 @@ class Frame(NamedTuple):
     scale: float
     origin: Float[np.ndarray, " 3"]
 
-    def points(self, points: Float[np.ndarray, "point 3"]) -> Float[np.ndarray, "point 3"]:
+    def points(self, points: Vectors) -> Vectors:
         return self.scale * points.astype(np.float64) @ self.rotation.T + self.origin
+
+    def directions(self, directions: Vectors) -> Vectors:
+        return directions @ self.rotation.T
 
 
 def input_frame(scene: Scene) -> Frame:
-    frame = InputFrame(scene)
-    return Frame(frame.rotation, 1 / frame.scale, frame.points(np.zeros(3)))
+    """The inverse of scene = scale · transform(input), in float64: float32 has steps of 0.5 m at UTM coordinates."""
+    transform = np.asarray(scene.exact_transform, dtype=np.float64)
+    rotation = np.linalg.inv(transform[:, :3])
+    return Frame(rotation, 1 / scene.scale, -transform[:, 3] @ rotation.T)
 
 
 def upright_frame(home: Float[np.ndarray, "3 4"], y_down: bool) -> Frame:

@@ -17,7 +17,7 @@ _LINEAR = 9729
 def write_glb(
     path: Path,
     corners: Float[np.ndarray, "face 3 3"],
-    places: Float[np.ndarray, "face 3 2"],
+    uv: Float[np.ndarray, "face 3 2"],
     texture: UInt8[np.ndarray, "side side 3"],
     frame: Frame,
 ) -> None:
@@ -26,7 +26,7 @@ def write_glb(
     material = trimesh.visual.material.PBRMaterial(
         baseColorTexture=Image.fromarray(texture), metallicFactor=0.0, roughnessFactor=1.0, doubleSided=True
     )
-    visual = trimesh.visual.TextureVisuals(places.reshape(-1, 2) * (1, -1) + (0, 1), material)  # Its v runs upward.
+    visual = trimesh.visual.TextureVisuals(uv.reshape(-1, 2) * (1, -1) + (0, 1), material)  # Its v runs upward.
     mesh = trimesh.Trimesh(vertices, np.arange(len(vertices)).reshape(-1, 3), visual=visual, process=False)
 
     def finish(tree: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""A mesh from the depth of many views, by a truncated signed distance that they vote on.
+"""A mesh from the depth of many views, by fusing them into a truncated signed distance function (TSDF).
 
 A view that sees through a point votes against it, which removes floaters, and whatever stands in the sky from only
 some places. Space is contracted as in the field, so that the subject gets most of the cells.
@@ -7,6 +7,7 @@ some places. Space is contracted as in the field, so that the subject gets most 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,24 +15,43 @@ import torch
 import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int64
 from nerfstudio.data.scene_box import OrientedBox
-from rich.console import Console
-from rich.progress import track
 from scipy.spatial import KDTree
 from torch import Tensor
 
 from nerfw_ns.errors import InputError
+from nerfw_ns.export.virtual_views import within
 from nerfw_ns.kernels.spacing import to_grid
-from nerfw_ns.rendering.sampled_views import View, within
+from nerfw_ns.rendering.depth_views import DepthView
+from nerfw_ns.rendering.progress import with_progress
 
-REACH = 3.0
-"""Of the grid, in radii that hold four fifths of what the views show."""
-BAND = 3.0
-"""Cells before and behind a surface within which a view votes on the distance."""
-FEWEST_VOTES = 3
-SMALLEST_PIECE = 0.004
-"""A loose piece with less than this share of the faces is a floater."""
-ATTACHED = 6
-"""Unless it lies within this many cells of a large one. What held it up, such as a pole, was then too thin."""
+
+@dataclass(frozen=True)
+class MeshSettings:
+    subject_share: float = 0.6
+    """Space is not contracted within the radius that holds this share of the subject."""
+    bulk_share: float = 0.8
+    """The share of all that the views show which counts as the bulk of the scene."""
+    reach: float = 3.0
+    """Of the grid, in radii of that bulk. What lies beyond is left out."""
+    truncation: float = 3.0
+    """Cells before and behind a surface within which a view votes on the distance."""
+    fewest_votes: int = 3
+    """A cell on which fewer views vote is unknown, and the mesh is open there."""
+    most_weight: float = 2
+    """A view's vote grows with its pixels to a cell's side, up to this many."""
+    least_cosine: float = 0.01
+    """A surface that a view sees at a lower angle is taken to be seen at this one."""
+    smallest_piece: float = 0.004
+    """A loose piece with less than this share of the faces is a floater."""
+    attached: float = 6
+    """Unless it lies within this many cells of a large one. What held it up, such as a pole, was then too thin."""
+    smallest_attached: int = 60
+    """A piece with fewer faces is a floater even there."""
+    smoothing_steps: int = 3
+    """Of Taubin's filter, which does not shrink the surface."""
+
+
+MESHING = MeshSettings()
 
 
 class Mesh(NamedTuple):
@@ -61,7 +81,7 @@ class _Grid(NamedTuple):
         return self.centre + self.radius * contracted / (norm * (2 - norm)), size
 
 
-def fuse(views: Sequence[View], cells: int, most_faces: int, crop: OrientedBox | None) -> Mesh:
+def fuse_depth(views: Sequence[DepthView], cells: int, most_faces: int, crop: OrientedBox | None) -> Mesh:
     """`cells` is the side of the grid."""
     from skimage.measure import marching_cubes
 
@@ -70,7 +90,7 @@ def fuse(views: Sequence[View], cells: int, most_faces: int, crop: OrientedBox |
     indices = indices[within(crop, grid.place(indices)[0])]
     distances, votes = _vote(views, *grid.place(indices))
     volume, known = torch.ones((cells,) * 3), torch.zeros((cells,) * 3, dtype=torch.bool)
-    volume[indices.unbind(-1)], known[indices.unbind(-1)] = distances, votes >= FEWEST_VOTES
+    volume[indices.unbind(-1)], known[indices.unbind(-1)] = distances, votes >= MESHING.fewest_votes
     _require(bool((volume[known] < 0).any()))
     vertices, faces, *_ = marching_cubes(volume.numpy(), 0, allow_degenerate=False)
     ends = (torch.from_numpy(rounding(vertices)).long().unbind(-1) for rounding in (np.floor, np.ceil))
@@ -81,18 +101,22 @@ def fuse(views: Sequence[View], cells: int, most_faces: int, crop: OrientedBox |
     return Mesh(placed, torch.tensor(faces, dtype=torch.int64), sizes)
 
 
-def _grid_for(views: Sequence[View], cells: int, crop: OrientedBox | None) -> _Grid:
+def _grid_for(views: Sequence[DepthView], cells: int, crop: OrientedBox | None) -> _Grid:
     """The subject is what the nearer half of each view shows."""
-    seen = [(points[within(crop, points)], view.eye.pose[:, 3]) for view in views for points in [view.points(4)]]
-    near = [points[(points - eye).norm(dim=-1).argsort()[: len(points) // 2]] for points, eye in seen]
-    everything, subject = torch.cat([points for points, _ in seen]), torch.cat(near)
+    seen, near = [], []
+    for view in views:
+        points = view.points(stride=4)
+        points = points[within(crop, points)]
+        seen.append(points)
+        near.append(points[(points - view.pinhole.pose[:, 3]).norm(dim=-1).argsort()[: len(points) // 2]])
+    everything, subject = torch.cat(seen), torch.cat(near)
     _require(len(subject) > 0)
     centre = subject.median(0).values
     radius, bulk = (
         float(np.quantile((points - centre).abs().amax(-1).numpy(), share)) + 1e-6
-        for points, share in ((subject, 0.6), (everything, 0.8))
+        for points, share in ((subject, MESHING.subject_share), (everything, MESHING.bulk_share))
     )
-    return _Grid(centre, radius, 2 - radius / (REACH * max(bulk, radius)), cells)
+    return _Grid(centre, radius, 2 - radius / (MESHING.reach * max(bulk, radius)), cells)
 
 
 def _require(enough: bool) -> None:
@@ -100,7 +124,7 @@ def _require(enough: bool) -> None:
         raise InputError("There is too little surface for a mesh. Train for longer, or move or widen the crop.")
 
 
-def _near_surfaces(views: Sequence[View], grid: _Grid) -> Bool[Tensor, "cell cell cell"]:
+def _near_surfaces(views: Sequence[DepthView], grid: _Grid) -> Bool[Tensor, "cell cell cell"]:
     near = torch.zeros((grid.cells,) * 3, dtype=torch.bool)
     for view in views:
         near[grid.cell_of(view.points()).unbind(-1)] = True
@@ -115,20 +139,20 @@ def _near_surfaces(views: Sequence[View], grid: _Grid) -> Bool[Tensor, "cell cel
     return near
 
 
-def _vote(views: Sequence[View], points: Tensor, sizes: Tensor) -> tuple[Float[Tensor, " point"], Tensor]:
+def _vote(views: Sequence[DepthView], points: Tensor, sizes: Tensor) -> tuple[Float[Tensor, " point"], Tensor]:
     """Each point's signed distance from −1 to 1, and how many views voted on it. Closer views count for more."""
     totals = torch.zeros(len(points), 3)
-    for view in track(views, "Fusing depth", console=Console(stderr=True)):
+    for view in with_progress(views, "Fusing depth"):
         inside, ahead, pixel, at = view.look_up(points)
         size, facing = sizes[inside], _facing(view).flatten()[at]
-        share = facing * ahead / (BAND * torch.maximum(size, pixel))
+        share = facing * ahead / (MESHING.truncation * torch.maximum(size, pixel))
         voting = (share > -1).float()
-        weight = voting * facing * (size / pixel).clamp(max=2)
+        weight = voting * facing * (size / pixel).clamp(max=MESHING.most_weight)
         totals.index_add_(0, inside, torch.stack([weight * share.clamp(-1, 1), weight, voting], -1))
     return torch.where(totals[:, 1] > 0, totals[:, 0] / totals[:, 1], 1), totals[:, 2]
 
 
-def _facing(view: View) -> Float[Tensor, "height width"]:
+def _facing(view: DepthView) -> Float[Tensor, "height width"]:
     """The cosine between each ray and its surface's normal. Without it, ground seen at a low angle has no inside.
 
     Of the steps to a pixel's two neighbours the smaller counts, so that an outline is not taken for a slope.
@@ -136,8 +160,8 @@ def _facing(view: View) -> Float[Tensor, "height width"]:
     logs = F.pad(view.distance.log()[None], (1, 1, 1, 1), mode="reflect")[0]
     down, across = (logs.diff(dim=axis).abs().nan_to_num(0, torch.inf) for axis in (0, 1))
     steps = torch.hypot(down[1:].minimum(down[:-1])[:, 1:-1], across[:, 1:].minimum(across[:, :-1])[1:-1])
-    slopes = torch.where(view.distance.isfinite() & steps.isfinite(), view.eye.focal * steps, 0)
-    return (1 + slopes.square()).rsqrt().clamp(min=0.01)
+    slopes = torch.where(view.distance.isfinite() & steps.isfinite(), view.pinhole.focal * steps, 0)
+    return (1 + slopes.square()).rsqrt().clamp(min=MESHING.least_cosine)
 
 
 def _tidied(vertices: np.ndarray, faces: np.ndarray, most_faces: int) -> tuple[np.ndarray, np.ndarray]:
@@ -148,21 +172,21 @@ def _tidied(vertices: np.ndarray, faces: np.ndarray, most_faces: int) -> tuple[n
         o3d.utility.Vector3dVector(vertices.astype(float)), o3d.utility.Vector3iVector(faces)
     )
     pieces, counts, _ = map(np.asarray, mesh.cluster_connected_triangles())
-    kept = counts >= min(SMALLEST_PIECE * len(faces), counts.max())
-    corners, loose = vertices[faces[:, 0]], ~kept[pieces] & (counts[pieces] >= 60)
-    kept[pieces[loose][KDTree(corners[kept[pieces]]).query(corners[loose])[0] < ATTACHED]] = True
+    kept = counts >= min(MESHING.smallest_piece * len(faces), counts.max())
+    corners, loose = vertices[faces[:, 0]], ~kept[pieces] & (counts[pieces] >= MESHING.smallest_attached)
+    kept[pieces[loose][KDTree(corners[kept[pieces]]).query(corners[loose])[0] < MESHING.attached]] = True
     mesh.remove_triangles_by_mask(~kept[pieces])
-    mesh = mesh.remove_unreferenced_vertices().filter_smooth_taubin(3).simplify_quadric_decimation(most_faces)
-    mesh = mesh.remove_degenerate_triangles().remove_unreferenced_vertices()
+    mesh = mesh.remove_unreferenced_vertices().filter_smooth_taubin(MESHING.smoothing_steps)
+    mesh = mesh.simplify_quadric_decimation(most_faces).remove_degenerate_triangles().remove_unreferenced_vertices()
     return np.asarray(mesh.vertices), np.asarray(mesh.triangles)
 
 
-def sight_lines(mesh: Mesh, views: Sequence[View]) -> Float[Tensor, "vertex 3"]:
+def view_directions(mesh: Mesh, views: Sequence[DepthView]) -> Float[Tensor, "vertex 3"]:
     """From each vertex towards the views that see it, on average. The field's colour is best known from there."""
     total = torch.zeros_like(mesh.vertices)
     for view in views:
         inside, ahead, pixel, _ = view.look_up(mesh.vertices)
-        seen = ahead.abs() < 2 * BAND * torch.maximum(mesh.cell_sizes[inside], pixel)
-        towards = F.normalize(view.eye.pose[:, 3] - mesh.vertices[inside], dim=-1)
+        seen = ahead.abs() < 2 * MESHING.truncation * torch.maximum(mesh.cell_sizes[inside], pixel)
+        towards = F.normalize(view.pinhole.pose[:, 3] - mesh.vertices[inside], dim=-1)
         total[inside] += towards * ((seen + 1e-3) / pixel)[:, None]
     return F.normalize(total + torch.tensor([0, 0, 1e-9]), dim=-1)

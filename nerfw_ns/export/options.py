@@ -13,13 +13,19 @@ MOST_LOOKS = 12
 
 class Effort(NamedTuple):
     views: int
+    """How many are rendered to fit splats to. A mesh takes half as many."""
     side: int
     """The most pixels along a view. It has no more than the photos were trained at."""
     steps: int
+    """Of fitting splats."""
     splats: int
+    """The most that there may be."""
     cells: int
+    """Along a side of the mesh's grid."""
     faces: int
+    """The most that the mesh may have."""
     texture: int
+    """Texels along a side of its texture."""
 
 
 QUALITIES: dict[Quality, Effort] = {

@@ -13,8 +13,8 @@ precision highp int;
 uniform highp sampler2D centres, shapes, first, second;
 uniform mat3 turn; // Its columns are the camera's right, up and back.
 uniform vec3 origin;
-uniform vec2 middle, sizeRange, colourRange, sheenRange;
-uniform float focal, blend, dilation, sheenFloor;
+uniform vec2 middle, sizeRange, colourRange, shRange;
+uniform float focal, blend, dilation, shFloor;
 in uint splat;
 out vec4 colour;
 out vec2 place; // In standard deviations.
@@ -30,11 +30,11 @@ vec3 shade(vec3 d) {
     uint at = 8u * splat + 2u + 3u * uint(n);
     vec4 a = texel(shapes, at), b = texel(shapes, at + 1u), c = texel(shapes, at + 2u);
     vec4 weights = vec4(basis[4 * n], basis[4 * n + 1], basis[4 * n + 2], basis[4 * n + 3]);
-    change += (mat4x3(a, b, c) * (sheenRange.y - sheenRange.x) + sheenRange.x) * weights;
+    change += (mat4x3(a, b, c) * (shRange.y - shRange.x) + shRange.x) * weights;
   }
   vec3 base = mix(texel(first, splat).rgb, texel(second, splat).rgb, blend);
   base = mix(colourRange.xxx, colourRange.yyy, base);
-  return max(base + (base + sheenFloor) * change, 0.);
+  return max(base + (base + shFloor) * change, 0.);
 }
 
 void main() {
@@ -125,9 +125,9 @@ function prepare(gl) {
   gl.uniform1i(uniform("shapes"), 1);
   gl.uniform2fv(uniform("sizeRange"), scene.ranges.sizes);
   gl.uniform2fv(uniform("colourRange"), scene.ranges.colours);
-  gl.uniform2fv(uniform("sheenRange"), scene.ranges.sheen);
+  gl.uniform2fv(uniform("shRange"), scene.ranges.sh);
   gl.uniform1f(uniform("dilation"), scene.rules.dilation);
-  gl.uniform1f(uniform("sheenFloor"), scene.rules.sheenFloor);
+  gl.uniform1f(uniform("shFloor"), scene.rules.shFloor);
 
   const splat = gl.getAttribLocation(program, "splat");
   gl.bindBuffer(gl.ARRAY_BUFFER, gl.createBuffer());

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from scipy.spatial.transform import Rotation
 
 from nerfw_ns.export.coordinates import Frame
-from nerfw_ns.export.splats import HARMONICS, SHEEN_FLOOR, Splats, harmonics
+from nerfw_ns.export.splats import HARMONICS, SH_FLOOR, Splats, harmonics
 
 _CONSTANT_HARMONIC = 0.28209479
 _STORED_HARMONICS = 15
@@ -20,14 +20,14 @@ def write_ply(path: Path, splats: Splats, frame: Frame) -> None:
     directions = F.normalize(torch.randn(64, 3, generator=torch.Generator().manual_seed(0)).double(), dim=-1)
     turned = harmonics(directions @ torch.from_numpy(frame.rotation).T)
     turning = torch.linalg.lstsq(turned, harmonics(directions)).solution.float()
-    sheen = turning @ (splats.sheen.unflatten(1, (HARMONICS, 3)) * (splats.colours[:, None] + SHEEN_FLOOR))
+    sh = turning @ (splats.sh.unflatten(1, (HARMONICS, 3)) * (splats.colours[:, None] + SH_FLOOR))
     proper = frame.rotation * np.sign(np.linalg.det(frame.rotation))  # A Gaussian is its own mirror image.
     rotations = Rotation.from_matrix(proper) * Rotation.from_quat(splats.rotations.roll(-1, -1).numpy())
     columns = {
         "x y z": frame.points(splats.centres.numpy()),
         "nx ny nz": np.zeros_like(splats.centres.numpy()),
         "f_dc": ((splats.colours - 0.5) / _CONSTANT_HARMONIC).numpy(),
-        "f_rest": F.pad(sheen.mT, (0, _STORED_HARMONICS - HARMONICS)).flatten(1).numpy(),
+        "f_rest": F.pad(sh.mT, (0, _STORED_HARMONICS - HARMONICS)).flatten(1).numpy(),
         "opacity": splats.logits.numpy(),
         "scale": splats.log_sizes.numpy() + np.log(frame.scale),
         "rot": np.roll(rotations.as_quat(), 1, -1),

@@ -5,28 +5,13 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float
 
 from nerfw_ns.errors import InputError
+from nerfw_ns.export.coordinates import Frame, input_frame
 from nerfw_ns.files import output_folder
 from nerfw_ns.scene import Scene
 
-Vectors = Float[np.ndarray, "*vector 3"]
 _TEXTURES = ("material_0.mtl", "material_0.png")
-
-
-class InputFrame:
-    """The inverse of scene = scale · transform(input), in float64: float32 has steps of 0.5 m at UTM coordinates."""
-
-    def __init__(self, scene: Scene) -> None:
-        transform = np.asarray(scene.exact_transform, dtype=np.float64)
-        self.rotation, self.shift, self.scale = np.linalg.inv(transform[:, :3]), transform[:, 3], scene.scale
-
-    def points(self, points: Vectors) -> Vectors:
-        return (points / self.scale - self.shift) @ self.rotation.T
-
-    def directions(self, directions: Vectors) -> Vectors:
-        return directions @ self.rotation.T
 
 
 def reframe_exports(scene: Scene, exports: Path, folder: Path) -> list[str]:
@@ -37,7 +22,7 @@ def reframe_exports(scene: Scene, exports: Path, folder: Path) -> list[str]:
     jobs = [(path, move) for pattern, move in movers.items() for path in sorted(exports.glob(pattern))]
     if not jobs:
         raise InputError(f"{exports} holds no point cloud, mesh or cameras. Give the --output-dir of `ns-export`.")
-    frame = InputFrame(scene)
+    frame = input_frame(scene)
     textures = [name for name in _TEXTURES if (exports / name).is_file()]
     names = sorted([*(path.name for path, _ in jobs), *textures])
     with output_folder(folder, names) as draft:
@@ -51,7 +36,7 @@ def reframe_exports(scene: Scene, exports: Path, folder: Path) -> list[str]:
     return names
 
 
-def _move_ply(frame: InputFrame, source: Path, target: Path) -> None:
+def _move_ply(frame: Frame, source: Path, target: Path) -> None:
     """With Open3D, which writes coordinates as doubles. trimesh would round them to floats."""
     import open3d as o3d
 
@@ -71,7 +56,7 @@ def _move_ply(frame: InputFrame, source: Path, target: Path) -> None:
         raise OSError("Open3D could not write it")
 
 
-def _move_obj(frame: InputFrame, source: Path, target: Path) -> None:
+def _move_obj(frame: Frame, source: Path, target: Path) -> None:
     """Line by line, because mesh libraries reorder vertices and rename the texture."""
     moves = {"v": frame.points, "vn": frame.directions}
     with source.open(encoding="utf8") as lines, target.open("w", encoding="utf8") as file:
@@ -83,7 +68,7 @@ def _move_obj(frame: InputFrame, source: Path, target: Path) -> None:
             file.write(line)
 
 
-def _move_cameras(frame: InputFrame, source: Path, target: Path) -> None:
+def _move_cameras(frame: Frame, source: Path, target: Path) -> None:
     cameras = json.loads(source.read_text("utf8"))
     for camera in cameras:
         pose = np.array(camera["transform"], dtype=np.float64)[:3]

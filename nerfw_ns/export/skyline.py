@@ -4,17 +4,17 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from nerfw_ns.rendering.sampled_views import View
+from nerfw_ns.rendering.depth_views import DepthView
 
 TOLERANCE = 28
-"""In levels of 255."""
+"""A pixel has the sky's colour if no channel differs by this many levels of 255."""
 REACH = 0.08
 """From the true sky, as a share of the view. It bounds the harm to a white wall under a sky that is always white."""
 
 
-def without_false_sky(view: View) -> View:
+def without_false_sky(view: DepthView) -> DepthView:
     """Whatever adjoins the sky above the horizon and has its colour in all the view's looks becomes sky."""
-    rising = (view.eye.directions()[..., 2] > 0).numpy()
+    rising = (view.pinhole.directions()[..., 2] > 0).numpy()
     sky = view.distance.isinf().numpy() & rising
     if not sky.any():
         return view

@@ -10,16 +10,18 @@ from torch import Tensor
 
 from nerfw_ns.kernels.spacing import dot
 from nerfw_ns.kernels.splatting import Footprints
-from nerfw_ns.rendering.sampled_views import Pinhole
+from nerfw_ns.rendering.depth_views import Pinhole
 
 HARMONICS = 8
 """The spherical harmonics of degrees 1 and 2."""
-SHEEN_FLOOR = 0.15
+SH_FLOOR = 0.15
+"""Added to the colour that the harmonics scale, so that a black splat can have a highlight too."""
 DILATION = 0.3
 """What splat viewers add to the variance of each footprint, in pixels squared."""
 MARGIN = 0.1
 """Viewers drop a splat whose centre lies further off the screen than this share of it."""
 NEAREST = 0.01
+"""The near plane, in scene space."""
 
 
 class Splats(NamedTuple):
@@ -32,8 +34,8 @@ class Splats(NamedTuple):
     """Quaternions (w, x, y, z) of any length."""
     logits: Float[Tensor, "splat 1"]
     """Of the opacity."""
-    sheen: Float[Tensor, "splat harmonic*3"]
-    """How the colour changes with the direction, as a share of colour + `SHEEN_FLOOR`. So all looks can share it."""
+    sh: Float[Tensor, "splat harmonic*3"]
+    """Coefficients of the spherical harmonics, as shares of colour + `SH_FLOOR`. So all looks can share them."""
     colours: Float[Tensor, "splat look*3"]
 
 
@@ -45,17 +47,19 @@ def harmonics(directions: Float[Tensor, "splat 3"]) -> Float[Tensor, "splat harm
     return torch.stack([*first, *second, 0.54627422 * (x * x - y * y)], -1)
 
 
-def in_view(centres: Float[Tensor, "splat 3"], eye: Pinhole) -> Int64[Tensor, " seen"]:
+def in_view(centres: Float[Tensor, "splat 3"], pinhole: Pinhole) -> Int64[Tensor, " seen"]:
     """Nearest first."""
-    x, y, depth = eye.locate(centres)
-    inside = torch.maximum((x / eye.width - 0.5).abs(), (y / eye.height - 0.5).abs()) < 0.5 + MARGIN
+    x, y, depth = pinhole.project(centres)
+    inside = torch.maximum((x / pinhole.width - 0.5).abs(), (y / pinhole.height - 0.5).abs()) < 0.5 + MARGIN
     seen = (inside & (depth > NEAREST)).nonzero()[:, 0]
     return seen[depth[seen].view(torch.int32).argsort(stable=True)]  # Positive floats sort as their bits, and faster.
 
 
-def lens_of(eye: Pinhole, dilation: float = DILATION) -> Float[Tensor, "1 16"]:
+def lens_of(pinhole: Pinhole, dilation: float = DILATION) -> Float[Tensor, "1 16"]:
     """The camera as `project` takes it."""
-    return torch.cat([eye.pose.T.flatten(), torch.tensor([eye.focal, eye.width / 2, eye.height / 2, dilation])])[None]
+    return torch.cat(
+        [pinhole.pose.T.flatten(), torch.tensor([pinhole.focal, pinhole.width / 2, pinhole.height / 2, dilation])]
+    )[None]
 
 
 def project(splats: Splats, lens: Float[Tensor, "1 16"]) -> tuple[Footprints, Float[Tensor, "splat look*3"]]:
@@ -73,8 +77,8 @@ def project(splats: Splats, lens: Float[Tensor, "1 16"]) -> tuple[Footprints, Fl
     footprints = torch.cat([middle_x + focal * x, middle_y + focal * y, *conic, splats.logits.sigmoid()], -1)
 
     basis = harmonics(offset * dot(offset, offset).rsqrt()[:, None])
-    change = (splats.sheen.unflatten(1, (HARMONICS, 3)) * basis[:, :, None]).sum(1)
-    colours = [(colour + (colour + SHEEN_FLOOR) * change).relu() for colour in splats.colours.split(3, -1)]
+    change = (splats.sh.unflatten(1, (HARMONICS, 3)) * basis[:, :, None]).sum(1)
+    colours = [(colour + (colour + SH_FLOOR) * change).relu() for colour in splats.colours.split(3, -1)]
     return footprints, torch.cat(colours, -1)
 
 

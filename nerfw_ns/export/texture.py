@@ -9,29 +9,31 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float, Int64, UInt8
-from rich.console import Console
-from rich.progress import track
 from torch import Tensor
 
 from nerfw_ns.evaluation.scoring import to_uint8
-from nerfw_ns.export.mesh import BAND, Mesh
+from nerfw_ns.export.mesh import MESHING, Mesh
 from nerfw_ns.models.base import WildModel
 from nerfw_ns.rendering.looks import Look
+from nerfw_ns.rendering.progress import with_progress
+from nerfw_ns.rendering.views import SOLID
 
 TILES = (4, 8, 16, 32, 64, 128)
 """Their sides, in texels."""
+_RAY_LENGTH = 6
+"""A texel's ray starts one truncation distance outside the mesh, and is this many long."""
 _CORNERS = torch.tensor([[0.0, 0], [1, 0], [0, 1]])
 
 
-def paint(
-    model: WildModel, mesh: Mesh, sight: Float[Tensor, "vertex 3"], look: Look, side: int
+def bake_texture(
+    model: WildModel, mesh: Mesh, directions: Float[Tensor, "vertex 3"], look: Look, side: int
 ) -> tuple[Float[Tensor, "face 3 2"], UInt8[np.ndarray, "side side 3"]]:
     """Each corner's place in the texture, from its top left and in [0, 1], and the texture."""
     tiles = _tile_sides(mesh, side)
-    corners = torch.cat([mesh.vertices, sight, mesh.cell_sizes[:, None]], -1)[mesh.faces]
+    corners = torch.cat([mesh.vertices, directions, mesh.cell_sizes[:, None]], -1)[mesh.faces]
     normals = torch.linalg.cross(*corners[..., :3].diff(dim=1).unbind(1))
     corners = torch.cat([corners, normals[:, None].expand(-1, 3, -1)], -1)
-    places, texels, samples, used = torch.zeros(len(tiles), 3, 2), [], [], 0
+    uv, texels, samples, used = torch.zeros(len(tiles), 3, 2), [], [], 0
     for tile in reversed(TILES):
         faces = (tiles == tile).nonzero()[:, 0]
         number = torch.arange(len(faces))
@@ -40,14 +42,14 @@ def paint(
         # A face has the texels on its side of the diagonal, and ends a texel short of the last, for filtering.
         own = (torch.arange(tile)[:, None] + torch.arange(tile) < tile - 1).nonzero()
         ends, shares = _CORNERS * (tile - 3), own / (tile - 3)
-        places[faces] = (origins + 0.5 + torch.where(second, tile - 1 - ends, ends)) / side
+        uv[faces] = (origins + 0.5 + torch.where(second, tile - 1 - ends, ends)) / side
         texels.append((origins + torch.where(second, tile - 1 - own, own)).flatten(0, 1))
         samples.append((torch.cat([1 - shares.sum(-1, keepdim=True), shares], -1) @ corners[faces]).flatten(0, 1))
     chunks = torch.cat(samples).split(model.config.eval_num_rays_per_chunk)
-    colours = [_colours(model, chunk, look) for chunk in track(chunks, "Painting", console=Console(stderr=True))]
+    colours = [_colours(model, chunk, look) for chunk in with_progress(chunks, "Baking the texture")]
     texture, (columns, rows) = torch.full((side, side, 3), 128, dtype=torch.uint8), torch.cat(texels).T
     texture[rows, columns] = torch.cat(colours)
-    return places, texture.numpy()
+    return uv, texture.numpy()
 
 
 def _tile_sides(mesh: Mesh, side: int) -> Int64[Tensor, " face"]:
@@ -69,10 +71,10 @@ def _on_z_curve(index: Int64[Tensor, " tile"]) -> Int64[Tensor, "tile 2"]:
 
 @torch.no_grad()
 def _colours(model: WildModel, samples: Float[Tensor, "texel 10"], look: Look) -> UInt8[Tensor, "texel 3"]:
-    """A ray along the line of sight can skim over its surface. That texel is read again, head on."""
-    points, sight, sizes, normals = samples.to(model.device).split([3, 3, 1, 3], -1)
-    colours, opacity = _read(model, points, sight, sizes, look)
-    if (missed := opacity < 0.5).any():
+    """A ray along the view direction can skim over its surface. That texel is read again, head on."""
+    points, directions, sizes, normals = samples.to(model.device).split([3, 3, 1, 3], -1)
+    colours, opacity = _read(model, points, directions, sizes, look)
+    if (missed := opacity < SOLID).any():
         again, met = _read(model, points[missed], normals[missed], sizes[missed], look)
         colours[missed] = torch.where((met > opacity[missed])[:, None], again, colours[missed])
     return to_uint8(colours)
@@ -80,6 +82,6 @@ def _colours(model: WildModel, samples: Float[Tensor, "texel 10"], look: Look) -
 
 def _read(model: WildModel, points: Tensor, outward: Tensor, sizes: Tensor, look: Look) -> tuple[Tensor, Tensor]:
     """The colour of what short rays through the points meet, with no sky behind it, and its opacity."""
-    outward, reach = F.normalize(outward, dim=-1), BAND * sizes.abs()
-    marched = model.march(points + outward * reach, -outward, torch.zeros_like(reach[:, 0]), 6 * reach[:, 0])
+    outward, reach = F.normalize(outward, dim=-1), MESHING.truncation * sizes.abs()
+    marched = model.march(points + outward * reach, -outward, torch.zeros_like(reach[:, 0]), _RAY_LENGTH * reach[:, 0])
     return model.shade(marched | {"accumulation": torch.ones_like(reach)}, look[None]), marched["accumulation"][:, 0]

@@ -15,10 +15,13 @@ from nerfw_ns.capture.records import Photo
 from nerfw_ns.capture.transforms import read_transforms
 from nerfw_ns.errors import InputError
 from nerfw_ns.evaluation.fitting import fit_look
-from nerfw_ns.localization.static_view import agreement, camera_of, fit_past_crowd, run_side, sized, trace
+from nerfw_ns.localization.photos import camera_of, working_side
+from nerfw_ns.localization.similarity import agreement
+from nerfw_ns.localization.static_view import march_view, refit_look
 from nerfw_ns.messages import some
 from nerfw_ns.models.base import WildModel
 from nerfw_ns.rendering.looks import Look
+from nerfw_ns.rendering.views import with_longer_side
 from nerfw_ns.scene import Scene
 
 _PLAIN_MISFIT, _JUDGED_SIDE = 0.3, 128
@@ -38,7 +41,7 @@ def fit_new_photo(model: WildModel, photo: Path, poses: Path) -> Look:
             "Give the photo that was posed, uncropped."
         )
     scene = model.scene
-    lens = view.lens.resized(*sized(size, run_side(model)))
+    lens = view.lens.resized(*with_longer_side(size, working_side(model)))
     view = replace(view, lens=lens, pose=_into_scene(view, reconstruction, scene))
     seen = view.project(scene.points.numpy())
     if len(seen) and not ((seen >= 0) & (seen < (lens.width, lens.height))).all(1).any():
@@ -49,14 +52,14 @@ def fit_new_photo(model: WildModel, photo: Path, poses: Path) -> Look:
     background = (255, 255, 255) if scene.bounded else None
     pixels = load_photo(Photo(view.name, photo, lens.width, lens.height, view.mask_path, orientation, background))
     camera = camera_of(view)
-    backdrop, look = trace(model, camera), fit_look(model, camera, torch.tensor(pixels))
-    if agreement(backdrop.shade(look).numpy(), pixels, max(1, run_side(model) / _JUDGED_SIDE)) < _PLAIN_MISFIT:
+    static, look = march_view(model, camera), fit_look(model, camera, torch.tensor(pixels))
+    if agreement(static.shade(look).numpy(), pixels, max(1, working_side(model) / _JUDGED_SIDE)) < _PLAIN_MISFIT:
         warning = (
             f"Warning: The pose in {poses} does not fit {photo.name}: the run shows another picture from there, so the "
             "look may be wrong. Check the pose's axes and focal length, or give no pose and it will be found."
         )
         CONSOLE.print(warning, style="yellow", markup=False, highlight=False, soft_wrap=True)
-    return fit_past_crowd(backdrop, camera, pixels, look)
+    return refit_look(static, camera, pixels, look)
 
 
 def _view_of(photo: Path, reconstruction: Reconstruction) -> View:

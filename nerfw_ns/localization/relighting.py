@@ -1,39 +1,56 @@
 """A photo in another look. The field says how the light changes, and the photo keeps its own size and detail."""
 
+from dataclasses import dataclass
+
 import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
 
 from nerfw_ns.localization.locator import Located
-from nerfw_ns.localization.static_view import Pixels, blurred, clear_share, run_side, sized, trace
+from nerfw_ns.localization.photos import Pixels, working_side
+from nerfw_ns.localization.similarity import blurred, inlier_weights
+from nerfw_ns.localization.static_view import march_view
 from nerfw_ns.models.base import WildModel
 from nerfw_ns.rendering.looks import Look
-from nerfw_ns.rendering.views import resized
+from nerfw_ns.rendering.views import resized, with_longer_side
 
 Picture = Float[np.ndarray, "height width 3"]
 Weights = Float[np.ndarray, "height width 1"]
-_SKY_TOLERANCE = 0.15
-"""A pixel this close to the sky's colour may be sky."""
-_BLACK = 0.04
-"""Added to both sides of a ratio of colours, because that of two dark ones is noise."""
-_MOST_GAIN = 2.5
-"""The photo's detail grows by no more than this. The rest of a brighter light is added, so that grain stays small."""
-_EDGE = 0.05
-"""Colours that differ by more than this within a few pixels may be lit differently, as a roof and the sky are."""
+
+
+@dataclass(frozen=True)
+class RelightSettings:
+    black: float = 0.04
+    """Added to both sides of a ratio of colours, because that of two dark ones is noise."""
+    most_gain: float = 2.5
+    """The photo's detail grows by no more than this. The rest of a brighter light is added, so grain stays small."""
+    edge: float = 0.05
+    """Colours that differ by more than this within a few pixels may be lit differently, as a roof and the sky are."""
+    neighbourhoods: float = 12
+    """A wide neighbourhood has a standard deviation of the longer side over this."""
+    sky_tolerance: float = 0.15
+    """A pixel this close to the sky's colour may be sky."""
+    fringe_opacity_gain: float = 3
+    """Sky-coloured density is a fringe in full once its opacity times this reaches 1."""
+    fringe_sky_gain: float = 20
+    """The same for the share of sky in its neighbourhood."""
+
+
+SETTINGS = RelightSettings()
 _STRIP_PIXELS = 1 << 18
 
 
 def relight(model: WildModel, pixels: Pixels, located: Located, look: Look) -> UInt8[np.ndarray, "height width 3"]:
     """`pixels` are the located photo's, at any size."""
     height, width = pixels.shape[:2]
-    size = sized((width, height), min(max(width, height), run_side(model)))
-    backdrop = trace(model, resized(located.camera, *size))
-    before, after = (backdrop.shade(light, clouds=False).numpy() for light in (located.look, look))
+    size = with_longer_side((width, height), min(max(width, height), working_side(model)))
+    static = march_view(model, resized(located.camera, *size))
+    before, after = (static.shade(light, clouds=False).numpy() for light in (located.look, look))
     small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-    photo, opacity = small[..., :3].astype(np.float32) / 255, backdrop["accumulation"]
+    photo, opacity = small[..., :3].astype(np.float32) / 255, static["accumulation"]
     before, after = _without_fringe(before, after, photo, opacity)
     cloud = (1 - opacity) * ((photo - before).mean(-1, keepdims=True) > 0)  # People against the sky are darker.
-    clear = np.maximum(clear_share(before, small)[..., None], cloud)
+    clear = np.maximum(inlier_weights(before, small)[..., None], cloud)
 
     gain = _gain(before, after)
     # What stands before the place takes the light of the surfaces around it, but not the pattern of those behind it.
@@ -43,12 +60,12 @@ def relight(model: WildModel, pixels: Pixels, located: Located, look: Look) -> U
 
 
 def _gain(before: Picture, after: Picture) -> Picture:
-    return ((after + _BLACK) / (before + _BLACK)).clip(max=_MOST_GAIN)
+    return ((after + SETTINGS.black) / (before + SETTINGS.black)).clip(max=SETTINGS.most_gain)
 
 
 def _mean_over(weights: Weights, picture: Picture) -> Picture:
     """The colour of the weighted pixels in a wide neighbourhood."""
-    reach, weights = max(picture.shape) / 12, weights + 1e-4
+    reach, weights = max(picture.shape) / SETTINGS.neighbourhoods, weights + 1e-4
     return blurred(weights * picture, reach) / blurred(weights, reach)
 
 
@@ -57,8 +74,10 @@ def _without_fringe(before: Picture, after: Picture, photo: Picture, opacity: We
     old_sky, new_sky = (_mean_over(1 - opacity, render) for render in (before, after))
     is_sky = np.ones_like(opacity)
     for picture, sky in ((photo, old_sky), (after, new_sky)):
-        is_sky /= 1 + (np.abs(picture - sky).mean(-1, keepdims=True) / _SKY_TOLERANCE) ** 4
-    fringe = is_sky * (3 * opacity).clip(0, 1) * (20 * blurred(1 - opacity, max(photo.shape) / 12)).clip(0, 1)
+        is_sky /= 1 + (np.abs(picture - sky).mean(-1, keepdims=True) / SETTINGS.sky_tolerance) ** 4
+    sky_share = blurred(1 - opacity, max(photo.shape) / SETTINGS.neighbourhoods)
+    near_sky = (SETTINGS.fringe_sky_gain * sky_share).clip(0, 1)
+    fringe = is_sky * (SETTINGS.fringe_opacity_gain * opacity).clip(0, 1) * near_sky
     return before + fringe * (old_sky - before), after + fringe * (new_sky - after)
 
 
@@ -74,7 +93,7 @@ def _colour_maps(photo: Picture, relit: Picture, gain: Picture) -> Float[np.ndar
     def covariance(first: Picture, second: Picture) -> np.ndarray:
         return near(first[..., None] * second[..., None, :]) - near(first)[..., None] * near(second)[..., None, :]
 
-    prior = _EDGE**2 * np.eye(3, dtype=np.float32)
+    prior = SETTINGS.edge**2 * np.eye(3, dtype=np.float32)
     slopes = (covariance(relit, photo) + near(gain)[..., None] * prior) @ np.linalg.inv(
         covariance(photo, photo) + prior
     )

@@ -1,0 +1,1 @@
+"""Clean plates: photos without their occluders, filled from other photos. Start at `cleaner.py`."""

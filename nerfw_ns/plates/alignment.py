@@ -1,49 +1,64 @@
-"""Bringing the render and the witnesses into a photo's light, and into register with it."""
+"""Bringing the render and the source views into a photo's light, and into register with it."""
+
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from nerfw_ns.plates.filters import Picture, Plane, blur, grey, pixel_places, resize, sample, size_of, spread
-from nerfw_ns.plates.records import Witness
-
-_DARK = 0.05
-"""Added to both sides of a ratio of colours, so that black has one."""
-_LIGHT_SIDE = 128
-_FARTHEST_SHIFT = 0.02
-"""Of the longer side."""
+from nerfw_ns.plates.filters import Picture, Plane, blur, grey, pixel_uv, resize, sample, size_of, weighted_blur
+from nerfw_ns.plates.records import SourceView
 
 
-def relit(picture: Picture, like: Picture, counts: Plane) -> Picture:
+@dataclass(frozen=True)
+class AlignmentSettings:
+    black: float = 0.05
+    """Added to both sides of a ratio of colours, so that black has one."""
+    gain_side: int = 128
+    """The longer side at which gains are fitted."""
+    gain_scales: tuple[float, ...] = (1, 1 / 8, 1 / 32)
+    """How smooth the gain is in each round of reweighting, as a share of that side."""
+    gain_outlier: float = 0.12
+    """A pixel whose log ratio is this far from the gain counts a quarter in the next round."""
+    smallest_flow_side: int = 32
+    """A smaller picture is too small for the optical flow's pyramid, and is not moved."""
+    farthest_shift: float = 0.02
+    """The most that the flow may move a pixel, as a share of the longer side."""
+    flow_blur: float = 2
+    """The standard deviation by which the flow is smoothed, in pixels."""
+
+
+SETTINGS = AlignmentSettings()
+
+
+def match_light(picture: Picture, like: Picture, counts: Plane) -> Picture:
     """`picture` under a smooth gain that makes it most like the other. Pixels that still differ get no say."""
-    width, height = size_of(picture)
-    shrink = max(1, max(width, height) / _LIGHT_SIDE)
+    (width, height), black = size_of(picture), SETTINGS.black
+    shrink = max(1, max(width, height) / SETTINGS.gain_side)
     small = max(1, round(width / shrink)), max(1, round(height / shrink))
-    ratios = np.log((resize(like, small).clip(0) + _DARK) / (resize(picture, small).clip(0) + _DARK))
+    ratios = np.log((resize(like, small).clip(0) + black) / (resize(picture, small).clip(0) + black))
     weights = counts = resize(counts.astype(np.float32), small) ** 2 + 1e-6
-    for reach in (1, 1 / 8, 1 / 32):
-        gains = spread(ratios, weights, reach * max(small))
-        weights = counts / (1 + grey((ratios - gains) ** 2) / 0.12**2) ** 2
-    return (picture + _DARK) * resize(np.exp(gains), (width, height)) - _DARK
+    for scale in SETTINGS.gain_scales:
+        gains = weighted_blur(ratios, weights, scale * max(small))
+        weights = counts / (1 + grey((ratios - gains) ** 2) / SETTINGS.gain_outlier**2) ** 2
+    return (picture + black) * resize(np.exp(gains), (width, height)) - black
 
 
-def registered(witness: Witness, guide: Picture, render: Picture) -> Witness:
-    """The witness in the light of `guide`, moved by the optical flow that mends errors of depth and pose."""
-    clear = witness.seen * (1 - witness.crowd)
-    rgb = relit(witness.rgb, guide, clear)
-    if min(size_of(rgb)) < 32:  # Too small for the flow's pyramid.
-        return witness._replace(rgb=rgb)
+def register(source: SourceView, guide: Picture, render: Picture) -> SourceView:
+    """The source view in the light of `guide`, moved by the optical flow that mends errors of depth and pose."""
+    clear, size = source.clear, size_of(source.rgb)
+    rgb = match_light(source.rgb, guide, clear)
+    if min(size) < SETTINGS.smallest_flow_side:
+        return source._replace(rgb=rgb)
     solver = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     solver.setFinestScale(1)
     flow = solver.calc(_bytes(guide), _bytes(render + clear * (rgb - render)), None)  # type: ignore[call-overload]
-    reach = _FARTHEST_SHIFT * max(size_of(rgb))
-    places = pixel_places(size_of(rgb)) + blur(flow.clip(-reach, reach), 2) / np.array(size_of(rgb), np.float32)
-    return Witness(
-        witness.photo,
-        witness.zoom,
-        sample(witness.places, places),
-        sample(rgb, places, cv2.INTER_CUBIC),
-        sample(witness.seen.view(np.uint8), places, cv2.INTER_NEAREST) > 0,
-        sample(witness.crowd, places),
+    reach = SETTINGS.farthest_shift * max(size)
+    uv = pixel_uv(size) + blur(flow.clip(-reach, reach), SETTINGS.flow_blur) / np.array(size, np.float32)
+    return source._replace(
+        uv=sample(source.uv, uv),
+        rgb=sample(rgb, uv, cv2.INTER_CUBIC),
+        visible=sample(source.visible.view(np.uint8), uv, cv2.INTER_NEAREST) > 0,
+        transient=sample(source.transient, uv),
     )
 
 

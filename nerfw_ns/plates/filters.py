@@ -7,6 +7,10 @@ from jaxtyping import Bool, Float
 Picture = Float[np.ndarray, "height width channel"]
 Plane = Float[np.ndarray, "height width 1"]
 Mask = Bool[np.ndarray, "height width 1"]
+_WIDE_BLUR = 5
+"""A Gaussian of this standard deviation or more is taken on a smaller copy."""
+_COARSER_WEIGHT = 0.02
+"""In `weighted_blur`, the weight of the next coarser level beside the pixels' own."""
 
 
 def resize(picture: Picture, size: tuple[int, int], growing: int = cv2.INTER_LINEAR) -> Picture:
@@ -20,9 +24,9 @@ def size_of(picture: np.ndarray) -> tuple[int, int]:
 
 
 def blur(picture: Picture, sigma: float) -> Picture:
-    """Gaussian. A wide one is taken on a smaller copy."""
+    """Gaussian."""
     picture = picture.astype(np.float32, copy=False)
-    if sigma < 5:
+    if sigma < _WIDE_BLUR:
         return cv2.GaussianBlur(picture, (0, 0), sigma).reshape(picture.shape)
     (width, height), shrink = size_of(picture), sigma / 2
     return resize(blur(resize(picture, (int(width / shrink) + 1, int(height / shrink) + 1)), 2), (width, height))
@@ -32,24 +36,24 @@ def grey(picture: Picture) -> Plane:
     return (picture @ np.full(picture.shape[-1], 1 / picture.shape[-1], np.float32))[..., None]
 
 
-def spread(values: Picture, weights: Plane, sigma: float) -> Picture:
-    """The weighted mean around each pixel, reaching as far as it must where weights are missing."""
+def weighted_blur(values: Picture, weights: Plane, sigma: float) -> Picture:
+    """The weighted mean around each pixel, by push-pull: it reaches as far as it must where weights are missing."""
     weights = weights.astype(np.float32, copy=False)
-    return _spread(values * weights, weights, sigma)
+    return _weighted_blur(values * weights, weights, sigma)
 
 
-def _spread(totals: Picture, weights: Plane, sigma: float) -> Picture:
+def _weighted_blur(totals: Picture, weights: Plane, sigma: float) -> Picture:
     width, height = size_of(weights)
     if max(width, height) <= 2:
         return np.broadcast_to(totals.sum((0, 1)) / (weights.sum() + 1e-12), totals.shape).astype(np.float32)
     half = (width + 1) // 2, (height + 1) // 2
-    farther = resize(_spread(resize(totals, half), resize(weights, half), max(sigma / 2, 1)), (width, height))
+    farther = resize(_weighted_blur(resize(totals, half), resize(weights, half), max(sigma / 2, 1)), (width, height))
     if sigma > 2:
         return farther
-    return (blur(totals, sigma) + 0.02 * farther) / (blur(weights, sigma) + 0.02)
+    return (blur(totals, sigma) + _COARSER_WEIGHT * farther) / (blur(weights, sigma) + _COARSER_WEIGHT)
 
 
-def grow(picture: np.ndarray, reach: int) -> np.ndarray:
+def dilate(picture: np.ndarray, reach: int) -> np.ndarray:
     """The largest value within `reach` pixels, or the smallest if that is negative. A mask stays a mask."""
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE if abs(reach) > 1 else cv2.MORPH_RECT, (2 * abs(reach) + 1,) * 2)
     grown = (cv2.dilate if reach > 0 else cv2.erode)(picture.view(np.uint8) if picture.dtype == bool else picture, disc)
@@ -64,13 +68,13 @@ def guided(values: Plane, guide: Picture, sigma: float, softness: float) -> Plan
     return blur(level - 3 * grey(slopes * mean), sigma) + 3 * grey(blur(slopes, sigma) * guide)
 
 
-def sample(picture: np.ndarray, places: Float[np.ndarray, "height width 2"], method: int = cv2.INTER_LINEAR) -> Picture:
+def sample(picture: np.ndarray, uv: Float[np.ndarray, "height width 2"], method: int = cv2.INTER_LINEAR) -> Picture:
     """At (x, y) in [0, 1]²."""
-    pixels = (places * np.array(size_of(picture), np.float32) - 0.5).astype(np.float32, copy=False)
+    pixels = (uv * np.array(size_of(picture), np.float32) - 0.5).astype(np.float32, copy=False)
     found = cv2.remap(picture, pixels, None, method, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
-    return found.reshape(*places.shape[:2], -1)
+    return found.reshape(*uv.shape[:2], -1)
 
 
-def pixel_places(size: tuple[int, int]) -> Float[np.ndarray, "height width 2"]:
+def pixel_uv(size: tuple[int, int]) -> Float[np.ndarray, "height width 2"]:
     """Every pixel's centre, as `sample` takes it."""
     return np.stack(np.meshgrid(*((np.arange(count, dtype=np.float32) + 0.5) / count for count in size)), -1)

@@ -1,96 +1,155 @@
-"""Where a photo shows something that neither the render nor any witness shows."""
+"""Where a photo shows something that neither the render nor any source view shows.
 
-from typing import NamedTuple
+Several cues add up to the log odds of an occluder at each pixel. A filter that stops at the photo's edges pools them,
+and a patch is kept only if a part of it is certain.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
-from nerfw_ns.plates.filters import Mask, Picture, Plane, blur, grey, guided, size_of, spread
-from nerfw_ns.plates.records import Shot, Witness
+from nerfw_ns.plates.filters import Mask, Picture, Plane, blur, grey, guided, size_of, weighted_blur
+from nerfw_ns.plates.records import SourceView, TargetView
 
 
-class _Clues(NamedTuple):
-    """What speaks for an occluder at each pixel, mostly as logarithms."""
+@dataclass(frozen=True)
+class Cue:
+    weight: float
+    """In the log odds of an occluder."""
+    floor: float
+    """Added to what is measured before its logarithm is taken, so that smaller values all count alike."""
 
-    miss: Plane
-    """How far the photo is from the render or the witness that is most like it."""
-    hue: Plane
+
+@dataclass(frozen=True)
+class MatteSettings:
+    """Lengths are in pixels, and colours run from 0 to 1."""
+
+    residual: Cue = Cue(2.1, floor=0.005)
+    """How far the photo is from the render or the source view that is most like it."""
+    hue: Cue = Cue(1.6, floor=0.02)
     """How far its hue is from the render's. Light and shadow change that least."""
-    unrest: Plane
-    """How far the witnesses are from the render themselves, as in foliage."""
-    texture: Plane
-    """How much rougher or smoother it is than they are."""
-    plainness: Plane
-    """How much smoother it is, beyond what its own blur explains. Clothes before a hedge may differ in nothing else."""
-    likeness: Plane
-    """The best correlation of its detail with theirs."""
-    transient: Plane
-    recognised: Plane
-    """Its logarithmic odds, capped: the recogniser cannot place an outline, so it never decides alone."""
+    disagreement: Cue = Cue(-0.3, floor=0.01)
+    """How far the source views are from the render themselves, as in foliage."""
+    recognised: Cue = Cue(0.9, floor=0.01)
+    """The recogniser's odds."""
+    recognised_range: tuple[float, float] = (-3, 1)
+    """Its log odds are capped: the recogniser cannot place an outline, so it never decides alone."""
+    texture_weight: float = 0.6
+    """Of how much rougher or smoother the photo is than the source views, as a log ratio."""
+    most_texture: float = 1.2
+    """A larger ratio says no more."""
+    plainness_weight: float = 5.0
+    """Of how much smoother it is than its own blur explains. Clothes before a hedge may differ in nothing else."""
+    least_plainness: float = 0.5
+    """The log ratio from which that counts."""
+    plainness_recognised: float = 0.05
+    """It counts in full only where the recogniser gives at least this probability."""
+    correlation_weight: float = -2.5
+    """Of the best correlation of its detail with the render's or a source view's."""
+    transient_weight: float = 1.3
+    """Of the opacity of its transient layer."""
+    bias: float = 6.6
+    """Added to the log odds."""
+    bias_without_recogniser: float = 8.15
+    """The same for a run that has none."""
+    sky_penalty: float = 1.5
+    """Taken off them in the sky, whose clouds no other photo shares."""
+
+    cue_blur: float = 1.5
+    """The standard deviation over which errors and odds are pooled."""
+    hue_black: float = 0.08
+    """Added to both sides of a ratio of colours, because the hue of a dark one is noise."""
+    noise_black: float = 0.05
+    """Errors are measured against the square root of the brightness plus this."""
+    render_weight: float = 0.01
+    """Of the render in a mean over the source views. It decides only where none of them is clear."""
+    detail_band: tuple[float, float] = (0.7, 2.5)
+    """Detail is the difference of two Gaussians with these standard deviations."""
+    detail_window: float = 3
+    """The standard deviation over which its strength and its correlation are measured."""
+
+    pooling: float = 4 / 640
+    """The guided filter's standard deviation, as a share of the longer side."""
+    edge: float = 0.03
+    """It stops at the photo's edges that are stronger than this."""
+    suspect: float = -0.3
+    """A pixel is part of a patch if its pooled vote, from -1 to 1, is above this."""
+    certain: float = 1.8
+    """A pixel is certain at these log odds."""
+    certain_share: float = 0.04
+    """A patch is kept if more than this share of it is certain."""
+    certain_pixels: int = 2
+    """And if more pixels than this are."""
+    rim: int = 2
+    """Nothing this near to the photo's border is certain, because undistortion leaves a dark rim."""
+    smallest_hole: float = 5e-4
+    """A hole with a smaller share of the photo is closed. An occluder has the colour of what it hides there."""
 
 
-_WEIGHTS = dict(
-    miss=2.1, hue=1.6, unrest=-0.3, texture=0.6, plainness=5.0, likeness=-2.5, transient=1.3, recognised=0.9
-)
-"""Of each clue in the logarithm of the odds of an occluder."""
-_BIAS = {True: 6.6, False: 8.15}
-"""With and without a recogniser."""
-_CLOUDS = 1.5
-"""Taken off in the sky, which no other photo shares."""
-_CERTAIN = 1.8
-"""A patch is kept if a part of it has these logarithmic odds."""
+SETTINGS = MatteSettings()
 
 
-def find_occluders(shot: Shot, witnesses: list[Witness]) -> Mask:
-    """Both must be in the photo's light."""
-    odds = _BIAS[shot.recognised is not None] - _CLOUDS * (1 - shot.opacity)
-    for name, clue in _clues(shot, witnesses)._asdict().items():
-        odds = odds + _WEIGHTS[name] * clue
-    scale = max(size_of(odds)) / 640
-    votes = guided(np.tanh(odds / 2).astype(np.float32), shot.rgb, max(1.5, 4 * scale), 0.03)
-    certain = blur(odds, 1.5) > _CERTAIN
-    certain[:2] = certain[-2:] = certain[:, :2] = certain[:, -2:] = False  # Undistortion leaves a dark rim.
-    patches, count = ndimage.label(votes[..., 0] > -0.3, np.ones((3, 3)))
+def find_occluders(target: TargetView, sources: list[SourceView]) -> Mask:
+    """The render and the source views must be in the photo's light."""
+    odds = _log_odds(target, sources)
+    pooling = max(SETTINGS.cue_blur, SETTINGS.pooling * max(size_of(odds)))
+    votes = guided(np.tanh(odds / 2).astype(np.float32), target.rgb, pooling, SETTINGS.edge)
+    certain, rim = blur(odds, SETTINGS.cue_blur) > SETTINGS.certain, SETTINGS.rim
+    certain[:rim] = certain[-rim:] = certain[:, :rim] = certain[:, -rim:] = False
+    patches, count = ndimage.label(votes[..., 0] > SETTINGS.suspect, np.ones((3, 3)))
     areas, cores = (np.bincount(patches.ravel(), weights, count + 1) for weights in (None, certain.ravel()))
-    kept = cores > np.maximum(2, 0.04 * areas)
+    kept = cores > np.maximum(SETTINGS.certain_pixels, SETTINGS.certain_share * areas)
     kept[0] = False
-    # Where an occluder happens to have the colour of what it hides, it leaves a hole.
-    holes, count = ndimage.label(~kept[patches])
-    return (kept[patches] | (np.bincount(holes.ravel()) < 5e-4 * holes.size)[holes])[..., None]
+    holes, _ = ndimage.label(~kept[patches])
+    small = np.bincount(holes.ravel()) < SETTINGS.smallest_hole * holes.size
+    return (kept[patches] | small[holes])[..., None]
 
 
-def _clues(shot: Shot, witnesses: list[Witness]) -> _Clues:
-    photo, render = shot.rgb, shot.render
-    others = [render, *(witness.rgb for witness in witnesses)]
-    clear = [np.ones_like(shot.opacity), *(witness.seen * (1 - witness.crowd) for witness in witnesses)]
+def _log_odds(target: TargetView, sources: list[SourceView]) -> Plane:
+    photo, render, recognised = target.rgb, target.render, target.recognised
+    others = [render, *(source.rgb for source in sources)]
+    clear = [np.ones_like(target.opacity), *(source.clear for source in sources)]
 
-    def among_witnesses(values: list[Plane]) -> Plane:
-        weights = [0.01 * clear[0], *clear[1:]]
+    def mean_over_views(values: list[Plane]) -> Plane:
+        weights = [SETTINGS.render_weight * clear[0], *clear[1:]]
         total = np.sum(weights, 0)
-        return spread(np.sum(np.multiply(weights, values), 0) / total, np.minimum(total, 1), 2)
+        return weighted_blur(np.sum(np.multiply(weights, values), 0) / total, np.minimum(total, 1), 2)
 
-    misses = [blur(grey(abs(photo - other)), 1.5) + (1 - its) ** 4 for other, its in zip(others, clear, strict=True)]
-    ratios = blur(np.log((photo + 0.08) / (render.clip(0) + 0.08)), 1.5)
-    (detail, energy), theirs = _detail(photo), [_detail(other) for other in others]
-    correlations = [blur(detail * other, 3) / (energy * its) for other, its in theirs]
-    light = np.sqrt(grey(blur(photo, 2)) + 0.05)
-    smoother = among_witnesses([np.log(its) for _, its in theirs]) - np.log(energy)
-    crowded = 0.0 if shot.recognised is None else (shot.recognised / 0.05).clip(0, 1)
-    return _Clues(
-        np.log((np.min(misses, 0) + 0.005) / light),
-        np.log(grey(abs(ratios - grey(ratios))) + 0.02),
-        np.log((among_witnesses([grey(abs(other - render)) for other in others]) + 0.01) / light),
-        np.minimum(abs(smoother), 1.2),
-        (smoother - max(np.median(smoother), 0) - 0.5).clip(0, 1) * shot.opacity * crowded,
-        np.max(np.multiply(clear, correlations), 0),
-        shot.transient,
-        0 * light
-        if shot.recognised is None
-        else np.log((shot.recognised + 0.01) / (1.01 - shot.recognised)).clip(-3, 1),
-    )
+    def term(cue: Cue, value: Plane, unit: Plane | float = 1) -> Plane:
+        return cue.weight * np.log((value + cue.floor) / unit)
+
+    bias = SETTINGS.bias_without_recogniser if recognised is None else SETTINGS.bias
+    odds = bias - SETTINGS.sky_penalty * (1 - target.opacity)
+
+    noise = np.sqrt(grey(blur(photo, 2)) + SETTINGS.noise_black)
+    residuals = [
+        blur(grey(abs(photo - other)), SETTINGS.cue_blur) + (1 - its) ** 4  # A view that is not clear explains nothing.
+        for other, its in zip(others, clear, strict=True)
+    ]
+    ratios = blur(np.log((photo + SETTINGS.hue_black) / (render.clip(0) + SETTINGS.hue_black)), SETTINGS.cue_blur)
+    odds = odds + term(SETTINGS.residual, np.min(residuals, 0), noise)
+    odds = odds + term(SETTINGS.hue, grey(abs(ratios - grey(ratios))))
+    odds = odds + term(SETTINGS.disagreement, mean_over_views([grey(abs(other - render)) for other in others]), noise)
+
+    (detail, strength), theirs = _detail(photo), [_detail(other) for other in others]
+    smoother = mean_over_views([np.log(its) for _, its in theirs]) - np.log(strength)
+    odds = odds + SETTINGS.texture_weight * np.minimum(abs(smoother), SETTINGS.most_texture)
+    if recognised is not None:
+        plainness = (smoother - max(np.median(smoother), 0) - SETTINGS.least_plainness).clip(0, 1) * target.opacity
+        odds = odds + SETTINGS.plainness_weight * (plainness * (recognised / SETTINGS.plainness_recognised).clip(0, 1))
+    correlations = [blur(detail * other, SETTINGS.detail_window) / (strength * its) for other, its in theirs]
+    odds = odds + SETTINGS.correlation_weight * np.max(np.multiply(clear, correlations), 0)
+
+    odds = odds + SETTINGS.transient_weight * target.transient
+    if recognised is not None:
+        weight, floor = SETTINGS.recognised.weight, SETTINGS.recognised.floor
+        odds = odds + weight * np.log((recognised + floor) / (1 + floor - recognised)).clip(*SETTINGS.recognised_range)
+    return odds
 
 
 def _detail(picture: Picture) -> tuple[Plane, Plane]:
     """A band of fine detail, and its local strength."""
-    band = blur(grey(picture), 0.7) - blur(grey(picture), 2.5)
-    return band, np.sqrt(blur(band * band, 3) + 1e-5)
+    fine, coarse = (blur(grey(picture), sigma) for sigma in SETTINGS.detail_band)
+    band = fine - coarse
+    return band, np.sqrt(blur(band * band, SETTINGS.detail_window) + 1e-5)

@@ -30,10 +30,10 @@ def find_masks(given: Path | None, stems: Sequence[str]) -> dict[str, Path]:
     return {stems[0]: given}
 
 
-def read_mask(path: Path | None, photo: Photo, size: tuple[int, int]) -> Bool[np.ndarray, "height width"] | None:
+def read_mask(path: Path | None, photo: Photo, size: tuple[int, int]) -> Bool[np.ndarray, "height width"]:
     """True where it is painted. It may have any size, and may follow the stored pixels or the upright view."""
     if path is None:
-        return None
+        return np.zeros(size[::-1], bool)
     header = read_header(photo.path)
     mask = _load_mask(path, header.size(photo.orientation), header.orientation, photo.orientation, MaskReading())
     return _resized_mask(mask, size)

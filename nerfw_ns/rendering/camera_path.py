@@ -19,11 +19,12 @@ from scipy.spatial.transform import Rotation, Slerp
 from nerfw_ns.capture.limits import MAX_TRANSFORMS_BYTES
 from nerfw_ns.capture.text import read_text
 from nerfw_ns.errors import InputError
-from nerfw_ns.rendering.looks import _Mix
+from nerfw_ns.rendering.looks import LookMix
 
 _CAMERA_TYPES = ("perspective", "fisheye", "equirectangular")
 _Parsed = TypeVar("_Parsed")
-_LOOK_KEY = "nerfw_look"
+LOOK_KEY = "nerfw_look"
+"""What our viewer adds to nerfstudio's format: the fields of a `LookMix`."""
 _CURE = "Export it again from the viewer's Render tab."
 
 
@@ -37,12 +38,12 @@ class CameraPath:
     height: int
     seconds: float | None
     crop: OrientedBox | None
-    background: tuple[float, ...] | None = None
+    background: tuple[float, ...] | None
     """The colour behind the crop, from 0 to 1."""
-    look: _Mix | None = None
+    look: LookMix | None
     """The look that was on the screen."""
 
-    def backdrop(self) -> AbstractContextManager[None]:
+    def crop_background(self) -> AbstractContextManager[None]:
         """Within it, models render over that colour."""
         return (
             nullcontext()
@@ -66,15 +67,16 @@ class CameraPath:
 
 
 def read_camera_path(path: Path) -> CameraPath:
-    return _read(path, _parse)
+    return read_path_file(path, parse_camera_path)
 
 
-def read_look(path: Path) -> _Mix | None:
-    """Only that, for `ns-render`, which takes more kinds of camera."""
-    return _read(path, _look)
+def read_look(path: Path) -> LookMix | None:
+    """Only the look that a path records, for `ns-render`, which takes more kinds of camera."""
+    return read_path_file(path, _look)
 
 
-def _read(path: Path, parse: Callable[[Any], _Parsed]) -> _Parsed:
+def read_path_file(path: Path, parse: Callable[[Any], _Parsed]) -> _Parsed:
+    """What `parse` makes of the file's JSON. Whatever it finds wrong becomes an error that names the file."""
     try:
         document = json.loads(read_text(path, MAX_TRANSFORMS_BYTES))
     except (ValueError, RecursionError) as error:
@@ -87,7 +89,7 @@ def _read(path: Path, parse: Callable[[Any], _Parsed]) -> _Parsed:
         raise InputError(f"{path} is not a usable camera path: {error}. {_CURE}") from error
 
 
-def _parse(document: Any) -> CameraPath:
+def parse_camera_path(document: Any) -> CameraPath:
     if not isinstance(document, dict):
         raise ValueError("it is not one JSON object")
     frames = document["camera_path"]
@@ -122,13 +124,13 @@ def _pose(values: Any, number: int) -> Float[np.ndarray, "4 4"]:
     return pose
 
 
-def _look(document: Any) -> _Mix | None:
-    if _LOOK_KEY not in document:
+def _look(document: Any) -> LookMix | None:
+    if LOOK_KEY not in document:
         return None
-    first, second, blend, shifts = _Mix(**document[_LOOK_KEY])
-    mix = _Mix(str(first), str(second), float(blend), tuple(map(float, shifts)))
+    first, second, blend, shifts = LookMix(**document[LOOK_KEY])
+    mix = LookMix(str(first), str(second), float(blend), tuple(map(float, shifts)))
     if not np.isfinite([mix.blend, *mix.shifts]).all():
-        raise ValueError(f"the numbers of {_LOOK_KEY} must be finite")
+        raise ValueError(f"the numbers of {LOOK_KEY} must be finite")
     return mix
 
 

@@ -25,10 +25,47 @@ SKY_WORDS = ("day", "sunset", "night", "overcast", "dusk")
 ROOM_WORDS = ("neutral", "warm", "dark", "cool", "bright")
 """For a place that shows no sky. They are relative to its usual look."""
 WORDS = SKY_WORDS + ROOM_WORDS
-_PROBE, _PATCH = (24, 18), 3
-_LEAST_SKY = 0.03
-_NOTICEABLE = 5.0
-"""A difference in CIELAB."""
+_VIEWS, _VIEW_SIZE = 3, (24, 18)
+"""Looks are tried on this many views along the default flight, of this width and height."""
+_PATCH = 3
+"""Looks are compared on patches of this many pixels a side."""
+
+
+@dataclass(frozen=True)
+class GroupSettings:
+    """Colours are in CIELAB: lightness L from 0 to 100, a towards red, and b towards yellow and away from blue."""
+
+    sky_opacity: float = 0.1
+    """A ray that is less opaque shows the sky."""
+    least_sky: float = 0.03
+    """With a smaller share of sky in its views, a place gets the words of a room."""
+    night_sky: float = 18
+    """The sky's L is below this at night."""
+    dusk_sky: float = 45
+    """A darker sky is twilight, whatever the place looks like."""
+    glowing_sky: float = 72
+    """A darker sky is twilight too, if it glows and the place is dim."""
+    glow: float = 3
+    """A sky glows if a tenth of it has both a and b above this."""
+    dim_place: float = 33
+    """The L below which the place is dim."""
+    lit_place: float = 15
+    """The place's L is above this by day."""
+    warm_sky: float = 10
+    """A sunset's sky has a or b above this."""
+    blue_sky: float = 10
+    """A clear day's sky has -b above this, and an overcast one's below."""
+    noticeable: float = 5.0
+    """A room's look that differs more from its usual one, in b or in half of L, is no longer neutral."""
+    plain_cases: float = 0.6
+    """A word stands for the most typical of its photos that fit it better than this share of them."""
+    outlier_neighbour: int = 2
+    """A look is an outlier by its distance from its nearest neighbour of this rank."""
+    outliers_one_in: int = 10
+    """One look in this many is passed over as an outlier, which is usually a faulty photo."""
+
+
+SETTINGS = GroupSettings()
 
 
 def is_outdoors(scene: Scene) -> bool:
@@ -37,83 +74,94 @@ def is_outdoors(scene: Scene) -> bool:
 
 
 @dataclass
-class Lights:
-    """Of a model as it is now."""
+class LookGroups:
+    """The groups of a model as it is now. They do not follow further training."""
 
     model: WildModel
 
     @cached_property
-    def _probes(self) -> tuple[Float[Tensor, "photo view row column 3"], Bool[Tensor, "view row column"]]:
+    def _colours(self) -> tuple[Float[Tensor, "photo view row column 3"], Bool[Tensor, "view row column"]]:
         """The colours, and which of them are sky."""
-        model, cameras = self.model, Orbit(self.model.scene).cameras(3, *_PROBE)
-        views = [model.march_rays(view_rays(cameras[at : at + 1], model.device).flatten()) for at in range(3)]
+        model, cameras = self.model, Orbit(self.model.scene).cameras(_VIEWS, *_VIEW_SIZE)
+        views = [model.march_rays(view_rays(cameras[at : at + 1], model.device).flatten()) for at in range(_VIEWS)]
         marched = {name: torch.cat([view[name] for view in views]) for name in views[0]}
         with torch.no_grad():
             rgb = torch.stack([model.shade(marched, code[None]) for code in model.looks.codes.detach()])
         lab = torch.from_numpy(cv2.cvtColor(rgb.clamp(0, 1).cpu().numpy(), cv2.COLOR_RGB2Lab))
-        shape = (3, _PROBE[1], _PROBE[0])
-        return lab.unflatten(1, shape), (marched["accumulation"] < 0.1).view(shape).cpu()
+        shape = (_VIEWS, *_VIEW_SIZE[::-1])
+        return lab.unflatten(1, shape), (marched["accumulation"] < SETTINGS.sky_opacity).view(shape).cpu()
 
     @cached_property
-    def _effects(self) -> Float[Tensor, "photo number"]:
+    def _descriptors(self) -> Float[Tensor, "photo number"]:
         """Their distances are root mean square differences in colour, over patches."""
-        patches = F.avg_pool2d(self._probes[0].movedim(-1, 2).flatten(1, 2), _PATCH).flatten(1)
+        patches = F.avg_pool2d(self._colours[0].movedim(-1, 2).flatten(1, 2), _PATCH).flatten(1)
         return patches / (patches.shape[1] / 3) ** 0.5
 
     @cached_property
-    def groups(self) -> dict[str, list[int]]:
+    def by_word(self) -> dict[str, list[int]]:
         """Each word that the scene has, with its photos. The first stands for the word; the rest follow by likeness."""
-        lab, sky = self._probes
-        if is_outdoors(self.model.scene) and _LEAST_SKY < sky.float().mean() < 1:
+        lab, sky = self._colours
+        if is_outdoors(self.model.scene) and SETTINGS.least_sky < sky.float().mean() < 1:
             fits = _under_the_sky(lab[:, sky], lab[:, ~sky].mean(1))
         else:
             fits = _indoors(lab.flatten(1, 3).mean(1))
         best, groups = torch.stack([*fits.values()]).argmax(0), {}
         for number, (word, fit) in enumerate(fits.items()):
             if len(photos := (best == number).nonzero()[:, 0]):
-                first = self._typical(photos[fit[photos] >= fit[photos].quantile(0.6, interpolation="lower")])
-                kinship = (self._effects[photos] - self._effects[first]).norm(dim=-1) - (photos == first).float()
-                groups[word] = photos[kinship.argsort(stable=True)].tolist()
+                plain = fit[photos] >= fit[photos].quantile(SETTINGS.plain_cases, interpolation="lower")
+                first = self._medoid(photos[plain])
+                distances = (self._descriptors[photos] - self._descriptors[first]).norm(dim=-1) - (
+                    photos == first
+                ).float()
+                groups[word] = photos[distances.argsort(stable=True)].tolist()
         return {word: groups[word] for word in WORDS if word in groups}
 
-    def _typical(self, photos: Int64[Tensor, " photo"]) -> int:
-        return int(photos[torch.cdist(self._effects[photos], self._effects[photos]).sum(1).argmin()])
+    def _medoid(self, photos: Int64[Tensor, " photo"]) -> int:
+        return int(photos[torch.cdist(self._descriptors[photos], self._descriptors[photos]).sum(1).argmin()])
 
     def varied(self, count: int) -> list[int]:
         """Up to `count` photos whose looks differ clearly: one for each word, and then each the furthest from all."""
-        leaders = [photos[0] for photos in self.groups.values()]
-        return self.spread(leaders[:count], list(range(len(self._effects))), count)
+        leaders = [photos[0] for photos in self.by_word.values()]
+        return self.farthest(leaders[:count], list(range(len(self._descriptors))), count)
 
-    def spread(self, chosen: list[int], among: list[int], count: int) -> list[int]:
-        """`chosen`, and more of `among` up to `count`. The loneliest tenth are passed over as faulty photos."""
-        effects, chosen = self._effects[among], list(chosen)
-        loneliness = torch.cdist(effects, effects).kthvalue(min(3, len(among))).values
-        usable = loneliness.argsort(stable=True)[: max(count, len(among) - len(among) // 10)]
+    def farthest(self, chosen: list[int], among: list[int], count: int) -> list[int]:
+        """`chosen`, and more of `among` up to `count`, by farthest-point sampling that passes over outliers."""
+        effects, chosen = self._descriptors[among], list(chosen)
+        isolation = torch.cdist(effects, effects).kthvalue(min(1 + SETTINGS.outlier_neighbour, len(among))).values
+        usable = isolation.argsort(stable=True)[: max(count, len(among) - len(among) // SETTINGS.outliers_one_in)]
         left = [among[at] for at in usable.tolist() if among[at] not in chosen]
         while left and len(chosen) < count:
-            chosen.append(left.pop(int(torch.cdist(self._effects[left], self._effects[chosen]).amin(1).argmax())))
+            chosen.append(
+                left.pop(int(torch.cdist(self._descriptors[left], self._descriptors[chosen]).amin(1).argmax()))
+            )
         return chosen
 
 
 def _under_the_sky(sky: Float[Tensor, "photo ray 3"], surface: Float[Tensor, "photo 3"]) -> dict[str, Tensor]:
-    """How well each word fits each look: the least margin by which it meets that word's conditions."""
+    """How well each word fits each look: the least margin by which it meets that word's conditions.
+
+    Margins in a, in b and in the place's L count double beside those in the sky's L.
+    """
     (light, red, yellow), lit = sky.mean(1).unbind(-1), surface[:, 0]
     warmth, glow = torch.maximum(yellow, red), sky[..., 1:].amin(-1).quantile(0.9, dim=1)
 
     def least(*margins: Tensor) -> Tensor:
         return torch.stack(margins).amin(0)
 
-    twilight = torch.maximum(45 - light, least(72 - light, 2 * (33 - lit), 2 * (glow - 3)))
+    glowing = least(SETTINGS.glowing_sky - light, 2 * (SETTINGS.dim_place - lit), 2 * (glow - SETTINGS.glow))
+    twilight = torch.maximum(SETTINGS.dusk_sky - light, glowing)
+    dark, warm, blue = SETTINGS.night_sky - light, warmth - SETTINGS.warm_sky, -yellow - SETTINGS.blue_sky
+    not_violet = 2 * (SETTINGS.warm_sky - red).maximum(-yellow - 2 * red)
     return {
-        "night": 18 - light,
-        "dusk": least(light - 18, twilight, 2 * (10 - warmth)),
-        "sunset": least(light - 18, 2 * (warmth - 10), 2 * red),
-        "day": least(-twilight, 2 * (-yellow - 10), 2 * (lit - 15), 2 * (10 - red).maximum(-yellow - 2 * red)),
-        "overcast": least(-twilight, 2 * (10 + yellow), 2 * (10 - warmth).maximum(-red)),
+        "night": dark,
+        "dusk": least(-dark, twilight, -2 * warm),
+        "sunset": least(-dark, 2 * warm, 2 * red),
+        "day": least(-twilight, 2 * blue, 2 * (lit - SETTINGS.lit_place), not_violet),
+        "overcast": least(-twilight, -2 * blue, 2 * (-warm).maximum(-red)),
     }
 
 
 def _indoors(colours: Float[Tensor, "photo 3"]) -> dict[str, Tensor]:
     light, _, yellow = (colours - colours.median(0).values).unbind(-1)
     ways = {"warm": yellow, "cool": -yellow, "bright": light / 2, "dark": -light / 2}
-    return {"neutral": 2 * _NOTICEABLE - torch.stack([*ways.values()]).amax(0), **ways}
+    return {"neutral": 2 * SETTINGS.noticeable - torch.stack([*ways.values()]).amax(0), **ways}

@@ -10,15 +10,13 @@ from jaxtyping import UInt8
 from matplotlib import font_manager
 from nerfstudio.cameras.cameras import Cameras
 from PIL import Image, ImageDraw, ImageFont
-from rich.console import Console
-from rich.progress import track
 
 from nerfw_ns.errors import InputError
-from nerfw_ns.evaluation.scoring import to_uint8
 from nerfw_ns.files import output_file
 from nerfw_ns.messages import counted
 from nerfw_ns.rendering.looks import DEFAULT, LookBook
 from nerfw_ns.rendering.photo_names import printable
+from nerfw_ns.rendering.progress import with_progress
 from nerfw_ns.rendering.views import ViewRenderer
 
 COLUMNS = 6
@@ -33,18 +31,18 @@ class _Row(NamedTuple):
 
 def write_sheet(book: LookBook, camera: Cameras, path: Path, per_group: int) -> None:
     """A row for the default and the saved looks, and one for each kind of light, led by its word's look."""
-    scene, lights, renderer = book.model.scene, book.lights(), ViewRenderer(book.model)
+    scene, groups, renderer = book.model.scene, book.groups(), ViewRenderer(book.model)
     with output_file(path) as draft:
         saved, problems = book.readable()
         for problem in problems.values():
             print(f"Warning: {problem}")
         titled = {"default and saved looks" if saved else DEFAULT: [DEFAULT, *saved]}
         for word, photos in book.words().items():
-            shown = lights.spread(photos[:1], photos, per_group)
+            shown = groups.farthest(photos[:1], photos, per_group)
             titled[f"{word}: {counted(len(photos), 'photo')}"] = [scene.names[photo] for photo in shown]
         rows = [
-            _Row(title, names, [to_uint8(renderer.render(camera, book.find(name))["rgb"]).numpy() for name in names])
-            for title, names in track(titled.items(), "Rendering looks", console=Console(stderr=True), transient=True)
+            _Row(title, names, [renderer.picture(camera, book.find(name)) for name in names])
+            for title, names in with_progress(titled.items(), "Rendering looks", transient=True)
         ]
         try:
             _laid_out(rows).save(draft, quality=92)

@@ -19,22 +19,26 @@ from nerfw_ns.errors import InputError
 from nerfw_ns.files import staged_file
 from nerfw_ns.migrations.looks import upgrade_look
 from nerfw_ns.models.base import WildModel
-from nerfw_ns.rendering.look_groups import WORDS, Lights
+from nerfw_ns.rendering.look_groups import WORDS, LookGroups
 from nerfw_ns.rendering.photo_names import find_photo
 from nerfw_ns.storage import FORMAT_VERSION, check_version, load_file, save_file
 
 DEFAULT = "default"
 Look = Float[Tensor, " code"]
 _SAVED_NAME = re.compile(r"\w([\w .-]{0,58}\w)?")
+_REGROUP_AFTER = 1.25
+"""During training, looks are grouped anew whenever the number of steps has grown by this factor."""
 
 
-class _Mix(NamedTuple):
+class LookMix(NamedTuple):
     """A look as the viewer's panel makes it, by names, so that a camera path can record it."""
 
     first: str
     second: str
     blend: float
+    """From the first look at 0 to the second at 1."""
     shifts: tuple[float, ...]
+    """Along the codes' principal axes, in standard deviations."""
 
 
 class LookBook:
@@ -42,17 +46,16 @@ class LookBook:
 
     def __init__(self, model: WildModel, run: Path) -> None:
         self.model, self.folder = model, run / "looks"
-        self._lights, self._lights_step = Lights(model), model.step
+        self._groups, self._groups_step = LookGroups(model), model.step
 
-    def lights(self) -> Lights:
-        """During training, they are grouped anew whenever the run has grown by a quarter."""
-        if self.model.step > 1.25 * self._lights_step:
-            self._lights, self._lights_step = Lights(self.model), self.model.step
-        return self._lights
+    def groups(self) -> LookGroups:
+        if self.model.step > _REGROUP_AFTER * self._groups_step:
+            self._groups, self._groups_step = LookGroups(self.model), self.model.step
+        return self._groups
 
     def words(self) -> dict[str, list[int]]:
         """The kinds of light that the run has, each with its photos."""
-        return self.lights().groups if self.model.config.use_appearance else {}
+        return self.groups().by_word if self.model.config.use_appearance else {}
 
     def saved_names(self) -> list[str]:
         stems = (path.stem for path in self.folder.glob("*.pt"))
@@ -86,7 +89,7 @@ class LookBook:
             raise InputError(f"{error} {self._offer()}") from None
         return self.model.look_of(photo)
 
-    def mix(self, mix: _Mix) -> Look:
+    def mix(self, mix: LookMix) -> Look:
         look = self.find(mix.first)
         if mix.blend:
             look = torch.lerp(look, self.find(mix.second), mix.blend)
@@ -145,8 +148,3 @@ def blend_through(looks: Sequence[Look], count: int) -> list[Look]:
         before = int(place)
         blends.append(torch.lerp(looks[before], looks[min(before + 1, len(looks) - 1)], place - before))
     return blends
-
-
-def varied_photos(model: WildModel, count: int) -> list[int]:
-    """Up to `count` training photos whose looks differ most, starting with one for each kind of light."""
-    return Lights(model).varied(count)

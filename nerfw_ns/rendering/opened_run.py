@@ -15,7 +15,9 @@ class TrainingRecord(NamedTuple):
     history: list[dict[str, float]]
 
 
-class Source(Protocol):
+class OpenedRun(Protocol):
+    """The part of `NerfwPipeline` that they use."""
+
     run: Path | None
     scene: Scene
     model: WildModel

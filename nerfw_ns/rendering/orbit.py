@@ -1,9 +1,10 @@
 """A flight round the landmark that stays where photos were taken.
 
-Places are given from the landmark: azimuth about z, elevation above the horizontal, and log distance.
+Positions are given from the landmark: azimuth about z, elevation above the horizontal, and log distance.
 """
 
 import math
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -11,19 +12,53 @@ from jaxtyping import Float
 from nerfstudio.cameras.cameras import Cameras
 from torch import Tensor
 
-from nerfw_ns.rendering.walkthrough import Track
+from nerfw_ns.rendering.walkthrough import Walkthrough, is_walk
 from nerfw_ns.scene import Scene
 
-WIDEST_GAP = math.radians(40)
-"""The flight does not cross a wider stretch without photos."""
-SMOOTHING = math.radians(30)
-STEEPEST = math.radians(85)
-MARGIN = 1.3
-"""Room in the frame around the landmark."""
-_NARROWEST_ARC = math.radians(10)
-"""Photos that see their subject from less than this walk towards it, and not around it."""
-_OFF_CENTRE = 0.6
-"""Photos have no one subject if half of them have it further from their middle than this share of their half width."""
+
+@dataclass(frozen=True)
+class OrbitSettings:
+    """Lengths are in scene space, and angles in radians."""
+
+    subject_radius: float = 1.5
+    """Sparse points that lie further from the origin are background."""
+    aim_gain: float = 0.5
+    """The cameras' aim replaces the middle of the points if it is less than this share as far off centre."""
+    off_centre: float = 0.6
+    """Photos have no one subject if half of them have it further from their middle than this share of a half width."""
+    facing: float = 0.7
+    """A photo shapes the flight if the cosine between its axis and its direction to the subject is above this."""
+    widest_gap: float = math.radians(40)
+    """The flight does not cross a wider stretch without photos."""
+    narrowest_arc: float = math.radians(10)
+    """Photos that see their subject from less than this walk towards it, and not around it."""
+    arc_quantiles: tuple[float, float] = (0.1, 0.9)
+    """The part of the photos' arc that the flight swings along."""
+    smoothing: float = math.radians(30)
+    """The flight's height and distance are means over the photos within about this azimuth."""
+    steepest: float = math.radians(85)
+    """The greatest elevation. Straight above the subject a camera has no upright."""
+    distance_quantiles: tuple[float, float] = (0.1, 0.9)
+    """The photos' distances are clamped to these."""
+    dolly_quantiles: tuple[float, float] = (0.3, 0.7)
+    """The flight moves in and out by the spread between these quantiles of the photos' log distances."""
+    most_dolly: float = 0.07
+    """The largest amplitude of that movement."""
+    framed_share: float = 0.97
+    """Of the sparse points, which the frame takes in."""
+    margin: float = 1.3
+    """Room in the frame around them, as a factor."""
+    lens_quantiles: tuple[float, float] = (0.1, 0.95)
+    """The field of view lies between these quantiles of the photos'."""
+    upright_share: float = 2 / 3
+    """Frames are upright if a larger share of the photos are."""
+    ahead_one_in: int = 50
+    """A camera's depth is that of the one sparse point in this many that lie nearest to its axis."""
+
+
+SETTINGS = OrbitSettings()
+_REWEIGHTINGS = 10
+"""Rounds of iteratively reweighted least squares, which keeps stray photos from moving the subject."""
 
 
 class Orbit:
@@ -33,30 +68,34 @@ class Orbit:
     """
 
     def __init__(self, scene: Scene) -> None:
-        self.points = scene.points[scene.points.norm(dim=-1) < 1.5]
+        self.points = scene.points[scene.points.norm(dim=-1) < SETTINGS.subject_radius]
         cameras = scene.cameras[: len(scene.train_names)]
         self.target = _subject(self.points, cameras.camera_to_worlds)
         aim = _aim(cameras.camera_to_worlds, self.target)
-        if _off_centre(cameras, aim) < min(0.5 * _off_centre(cameras, self.target), _OFF_CENTRE):
+        limit = min(SETTINGS.aim_gain * _off_centre(cameras, self.target), SETTINGS.off_centre)
+        if _off_centre(cameras, aim) < limit:
             self.target = aim  # An object in a room, whose points are mostly the room's.
-        self._upright = bool((cameras.height > cameras.width).float().mean() > 2 / 3)
+        self._upright = bool((cameras.height > cameras.width).float().mean() > SETTINGS.upright_share)
         offsets = cameras.camera_to_worlds[:, :, 3] - self.target
-        facing = F.cosine_similarity(offsets, cameras.camera_to_worlds[:, :, 2]) > 0.7
+        facing = F.cosine_similarity(offsets, cameras.camera_to_worlds[:, :, 2]) > SETTINGS.facing
         offsets = offsets[facing] if facing.any() else offsets
         self.photo_slopes = (torch.minimum(cameras.width / cameras.fx, cameras.height / cameras.fy) / 2).flatten()
 
         azimuths = torch.atan2(offsets[:, 1], offsets[:, 0])
         self.arc = _covered_arc(azimuths)
-        narrow = self.arc is not None and self.arc[1] - self.arc[0] < _NARROWEST_ARC
-        self._track, poses = None, cameras.camera_to_worlds
-        if len(self.points) and (narrow or _off_centre(cameras, self.target) > _OFF_CENTRE) and Track.is_one(poses):
-            self._track = Track(poses, float(torch.tensor([self._depth(pose) for pose in poses]).median()))
+        narrow = self.arc is not None and self.arc[1] - self.arc[0] < SETTINGS.narrowest_arc
+        self._walk, poses = None, cameras.camera_to_worlds
+        no_subject = narrow or _off_centre(cameras, self.target) > SETTINGS.off_centre
+        if len(self.points) and no_subject and is_walk(poses):
+            self._walk = Walkthrough(poses, float(torch.tensor([self._depth(pose) for pose in poses]).median()))
         self.azimuths = azimuths
-        self.elevations = torch.atan2(offsets[:, 2], offsets[:, :2].norm(dim=-1)).clamp(-STEEPEST, STEEPEST)
+        elevations = torch.atan2(offsets[:, 2], offsets[:, :2].norm(dim=-1))
+        self.elevations = elevations.clamp(-SETTINGS.steepest, SETTINGS.steepest)
         distances = offsets.norm(dim=-1).clamp(min=1e-3).log()
-        low, near, far, high = distances.quantile(torch.tensor([0.1, 0.3, 0.7, 0.9])).tolist()
+        low, high = distances.quantile(torch.tensor(SETTINGS.distance_quantiles)).tolist()
+        near, far = distances.quantile(torch.tensor(SETTINGS.dolly_quantiles)).tolist()
         self.distances = distances.clamp(low, high)
-        self.dolly = min((far - near) / 2, 0.07)
+        self.dolly = min((far - near) / 2, SETTINGS.most_dolly)
         """Only inward: few photos have seen the ground before the furthest cameras."""
 
     def cameras(self, count: int, width: int, height: int) -> Cameras:
@@ -72,29 +111,29 @@ class Orbit:
     def pivot(self, camera: Cameras) -> Float[Tensor, " 3"]:
         """The point straight ahead of a camera about which it should turn."""
         pose = camera.camera_to_worlds[0]
-        distance = (pose[:, 3] - self.target).norm() if self._track is None else self._depth(pose)
+        distance = (pose[:, 3] - self.target).norm() if self._walk is None else self._depth(pose)
         return pose[:, 3] - pose[:, 2] * max(float(distance), 0.01)
 
     def swing(self) -> float | None:
         """The angle to each side of the home view from which photos see its pivot. None if they surround it."""
-        return 0.0 if self._track is not None else None if self.arc is None else (self.arc[1] - self.arc[0]) / 2
+        return 0.0 if self._walk is not None else None if self.arc is None else (self.arc[1] - self.arc[0]) / 2
 
     def _depth(self, pose: Float[Tensor, "3 4"]) -> float:
         """Of the sparse points that lie most nearly ahead."""
         offsets = self.points - pose[:, 3]
-        ahead = F.cosine_similarity(offsets, -pose[:, 2]).topk(1 + len(offsets) // 50).indices
+        ahead = F.cosine_similarity(offsets, -pose[:, 2]).topk(1 + len(offsets) // SETTINGS.ahead_one_in).indices
         return float(offsets[ahead].norm(dim=-1).median())
 
     def _poses(self, times: Float[Tensor, " frame"]) -> Float[Tensor, "frame 3 4"]:
-        if self._track is not None:
-            return self._track.at(times)
+        if self._walk is not None:
+            return self._walk.at(times)
         phase = 2 * math.pi * times
         if self.arc is None:
             azimuth = torch.atan2(self.azimuths.sin().sum(), self.azimuths.cos().sum()) + phase
         else:
             start, end = self.arc
             azimuth = (start + end) / 2 + (end - start) / 2 * phase.sin()
-        weights = ((azimuth[:, None] - self.azimuths).cos() / SMOOTHING**2).softmax(-1)
+        weights = ((azimuth[:, None] - self.azimuths).cos() / SETTINGS.smoothing**2).softmax(-1)
         elevation = weights @ self.elevations
         distance = (weights @ self.distances - self.dolly * (1 + phase.cos())).exp()
         back = torch.stack([azimuth.cos() * elevation.cos(), azimuth.sin() * elevation.cos(), elevation.sin()], -1)
@@ -104,29 +143,30 @@ class Orbit:
     def _focal(self, width: int, height: int) -> float:
         """Frames the sparse points, but no wider than the wide-angle photos: the model knows nothing further out."""
         half = min(width, height) / 2
-        if not len(self.points) or self._track is not None:
+        if not len(self.points) or self._walk is not None:
             return half / float(self.photo_slopes.median())
         poses = self._poses(torch.arange(8) / 8)
         local = (self.points - poses[:, None, :, 3]) @ poses[:, :, :3]
         slopes = local[..., :2].abs() / (-local[..., 2:]).clamp(min=1e-3)
-        reach = (slopes / torch.tensor([width / 2, height / 2])).amax(-1).quantile(0.97, dim=-1).amax()
-        narrowest, widest = self.photo_slopes.quantile(torch.tensor([0.1, 0.95])).tolist()
-        return half / min(max(MARGIN * float(reach) * half, narrowest), widest)
+        reach = (slopes / torch.tensor([width / 2, height / 2])).amax(-1).quantile(SETTINGS.framed_share, dim=-1).amax()
+        narrowest, widest = self.photo_slopes.quantile(torch.tensor(SETTINGS.lens_quantiles)).tolist()
+        return half / min(max(SETTINGS.margin * float(reach) * half, narrowest), widest)
 
 
 def _subject(points: Float[Tensor, "point 3"], poses: Float[Tensor, "photo 3 4"]) -> Float[Tensor, " 3"]:
-    """Half way up the sparse points, where the photos' lines of sight meet. The points alone lean to the facade."""
+    """Half way up the sparse points, where the photos' axes meet. The points alone lean to the facade."""
     if not len(points):
         return torch.zeros(3)
-    low, high = points.quantile(torch.tensor([0.03, 0.97]), dim=0)
+    strays, inlier_distance, damping = 0.03, 0.1, 0.02
+    low, high = points.quantile(torch.tensor([strays, 1 - strays]), dim=0)
     middle = (low + high) / 2
     across = poses[:, :2, 0]
     offsets = ((poses[:, :2, 3] - middle[:2]) * across).sum(-1)
     shift = torch.zeros(2)
-    for _ in range(10):
-        weights = 1 / (0.1 + (across @ shift - offsets).abs())
+    for _ in range(_REWEIGHTINGS):
+        weights = 1 / (inlier_distance + (across @ shift - offsets).abs())
         weighted = across.T * weights / weights.sum()
-        shift = torch.linalg.solve(weighted @ across + 0.02 * torch.eye(2), weighted @ offsets)
+        shift = torch.linalg.solve(weighted @ across + damping * torch.eye(2), weighted @ offsets)
     return (middle + F.pad(shift, (0, 1))).clamp(low, high)
 
 
@@ -134,10 +174,11 @@ def _aim(poses: Float[Tensor, "photo 3 4"], start: Float[Tensor, " 3"]) -> Float
     """Where most of the cameras' axes meet. Along a direction that they leave open, it stays at `start`."""
     across = torch.eye(3) - poses[:, :, 2:3] @ poses[:, :, 2:3].mT
     offsets, shift = across @ (poses[:, :, 3:] - start[:, None]), torch.zeros(3, 1)
-    for _ in range(10):
-        weights = 1 / (0.02 + (across @ shift - offsets).norm(dim=1, keepdim=True))
+    inlier_distance, damping = 0.02, 0.01
+    for _ in range(_REWEIGHTINGS):
+        weights = 1 / (inlier_distance + (across @ shift - offsets).norm(dim=1, keepdim=True))
         weights = weights / weights.sum()
-        shift = torch.linalg.solve((weights * across).sum(0) + 0.01 * torch.eye(3), (weights * offsets).sum(0))
+        shift = torch.linalg.solve((weights * across).sum(0) + damping * torch.eye(3), (weights * offsets).sum(0))
     return start + shift[:, 0]
 
 
@@ -149,12 +190,12 @@ def _off_centre(cameras: Cameras, point: Float[Tensor, " 3"]) -> float:
 
 
 def _covered_arc(azimuths: Float[Tensor, " photo"]) -> tuple[float, float] | None:
-    """The middle four fifths of the largest group of photos with no wide gap in it. None if there is no gap at all."""
+    """The middle of the largest group of photos with no wide gap in it. None if there is no gap at all."""
     ordered = azimuths.sort().values
     twice = torch.cat([ordered, ordered + 2 * math.pi])
-    gaps = (twice.diff()[: len(ordered)] > WIDEST_GAP).nonzero().flatten().tolist()
+    gaps = (twice.diff()[: len(ordered)] > SETTINGS.widest_gap).nonzero().flatten().tolist()
     if not gaps:
         return None
     groups = [twice[a + 1 : b + 1] for a, b in zip(gaps, [*gaps[1:], gaps[0] + len(ordered)], strict=True)]
-    start, end = max(groups, key=len).quantile(torch.tensor([0.1, 0.9])).tolist()
+    start, end = max(groups, key=len).quantile(torch.tensor(SETTINGS.arc_quantiles)).tolist()
     return start, end

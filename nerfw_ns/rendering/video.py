@@ -1,23 +1,43 @@
-"""Writing frames as an MP4 with PyAV, or as a GIF or a folder of pictures with Pillow."""
+"""Videos: an MP4 through PyAV, so that no system ffmpeg is needed, or a GIF or a folder of frames through Pillow."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
 
 import av
 import numpy as np
 from jaxtyping import UInt8
+from nerfstudio.cameras.cameras import Cameras
+from nerfstudio.data.scene_box import OrientedBox
 from PIL import Image
 
 from nerfw_ns.errors import InputError
 from nerfw_ns.files import check_output, output_file, output_folder
+from nerfw_ns.models.base import WildModel
+from nerfw_ns.rendering.looks import Look
+from nerfw_ns.rendering.progress import with_progress
+from nerfw_ns.rendering.views import CACHE_BYTES, ViewRenderer
 
 Frame = UInt8[np.ndarray, "height width 3"]
 _FRAME_NAME = "frame_{:05d}.png"
 
 
-def check_video_path(path: Path, count: int = 0) -> None:
+def render_video(
+    model: WildModel, cameras: Cameras, looks: Sequence[Look], path: Path, fps: float, crop: OrientedBox | None = None
+) -> None:
+    """`cameras` holds one camera for each look, or a single one for all. Its rays are then marched only once."""
+    renderer = ViewRenderer(model, CACHE_BYTES if len(cameras) == 1 else 0)
+
+    def frames() -> Iterator[Frame]:
+        for number, look in enumerate(with_progress(looks, "Rendering")):
+            at = number % len(cameras)
+            yield renderer.picture(cameras[at : at + 1], look, crop)
+
+    write_video(path, frames(), (int(cameras.width[0]), int(cameras.height[0])), fps, len(looks))
+
+
+def check_video_path(path: Path, count: int) -> None:
     """Refuse a path to which a video of `count` frames could not be written."""
     one_file = path.suffix.lower() in (".mp4", ".gif")
     if path.suffix and not one_file and not os.path.isdir(path):
@@ -30,8 +50,8 @@ def encodable_size(path: Path, width: int, height: int) -> tuple[int, int]:
     return (width + width % 2, height + height % 2) if path.suffix.lower() == ".mp4" else (width, height)
 
 
-def write_video(path: Path, frames: Iterable[Frame], size: tuple[int, int], fps: float, count: int = 0) -> None:
-    """Nothing at `path` changes until the last frame is written. With a `count`, files in the way are found at once."""
+def write_video(path: Path, frames: Iterable[Frame], size: tuple[int, int], fps: float, count: int) -> None:
+    """Nothing at `path` changes until the last frame is written. Files in the way of `count` frames are found first."""
     check_video_path(path, count)
     if path.suffix.lower() == ".mp4":
         _write_mp4(path, frames, size, fps)

@@ -1,18 +1,26 @@
-"""Rendering a view again in another look, without marching its rays again."""
+"""Rendering views: at any size, and again in another look without marching their rays again."""
 
 from collections.abc import Callable, Hashable
 from functools import cache
 
+import numpy as np
+import torch
+from jaxtyping import UInt8
 from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.data.scene_box import OrientedBox
 from torch import Tensor
 
+from nerfw_ns.evaluation.scoring import to_uint8
 from nerfw_ns.models.base import Marched, Outputs, WildModel
 from nerfw_ns.rays import view_rays
 from nerfw_ns.rendering.looks import Look
+from nerfw_ns.scene import Scene
 
+SOLID = 0.5
+"""A ray that is more opaque than this has hit a surface, so its depth means something."""
 CACHE_BYTES = 512 << 20
+"""`nerfw` keeps some 300 bytes a pixel on a CPU. `nerfw-paper` needs 260 kB, so most of its view is marched anew."""
 CACHED_VIEWS = 4
 """A viewer's tab uses two at a time: a coarse one and a full one."""
 
@@ -59,6 +67,11 @@ class ViewRenderer:
 
         return model.render_chunks(march, (height, width), look, photo, normals)
 
+    def picture(
+        self, camera: Cameras, look: Look, crop: OrientedBox | None = None
+    ) -> UInt8[np.ndarray, "height width 3"]:
+        return to_uint8(self.render(camera, look, crop=crop)["rgb"]).numpy()
+
     def _chunks_of(self, key: Hashable) -> dict[int, Marched]:
         others = [(other, chunks) for other, chunks in self._views.items() if other != key]
         self._views = dict([*others, (key, self._views.get(key, {}))][-self.max_views :])
@@ -74,6 +87,12 @@ class ViewRenderer:
             return used
         chunks[at] = marched
         return used + size
+
+
+def render_photo(model: WildModel, photo: int, side: int) -> Outputs:
+    """A photo's view in its own look, with this longer side. A training photo's has its transient layers too."""
+    camera = shrunk_into(model.scene.camera(photo), side, side)
+    return model.render(rays_of(model, camera), model.look_of(photo), photo)
 
 
 def rays_of(model: WildModel, camera: Cameras, crop: OrientedBox | None = None) -> RayBundle:
@@ -99,6 +118,16 @@ def shrunk_into(camera: Cameras, width: int, height: int) -> Cameras:
     """The whole view, as large as fits this frame."""
     zoom = min(width / int(camera.width), height / int(camera.height))
     return resized(camera, max(1, round(int(camera.width) * zoom)), max(1, round(int(camera.height) * zoom)))
+
+
+def with_longer_side(size: tuple[int, int], side: int) -> tuple[int, int]:
+    """A width and a height of the same shape."""
+    return max(2, round(size[0] * side / max(size))), max(2, round(size[1] * side / max(size)))
+
+
+def trained_side(scene: Scene) -> int:
+    """The longest side of any photo as it was trained on. The field knows no finer detail."""
+    return int(torch.maximum(scene.cameras.width, scene.cameras.height).max())
 
 
 def _with_frame(camera: Cameras, fx: Tensor, fy: Tensor, cx: Tensor, cy: Tensor, width: int, height: int) -> Cameras:

@@ -8,9 +8,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from nerfw_ns.rendering.data_urls import data_url
-from nerfw_ns.report.coverage import FEW, Coverage
+from nerfw_ns.report.coverage import FEWEST_PHOTOS, Coverage
 
 THIN_COLOUR = (240, 110, 0)
+_LOG_RANGE = 30
+"""A curve whose values span more than this factor gets a logarithmic axis."""
 
 
 def curve(history: list[dict[str, float]], name: str, points: int) -> Figure:
@@ -21,7 +23,7 @@ def curve(history: list[dict[str, float]], name: str, points: int) -> Figure:
     axes.plot(steps, values, linewidth=1, marker="." if len(steps) == 1 else "")
     axes.xaxis.set(major_locator=MaxNLocator(4, integer=True), major_formatter=EngFormatter(sep=""))
     axes.yaxis.set_major_locator(MaxNLocator(4))
-    if name != "psnr" and values.min() > 0 and values.max() > 30 * values.min():
+    if name != "psnr" and values.min() > 0 and values.max() > _LOG_RANGE * values.min():
         axes.set_yscale("log")
         axes.locator_params("y", numticks=4)
         axes.yaxis.set_minor_formatter(NullFormatter())
@@ -37,7 +39,9 @@ def plan(coverage: Coverage, cameras: Float[np.ndarray, "photo 3"], right: Float
     figure = Figure(figsize=(4, 4), layout="constrained")
     axes = figure.add_subplot(aspect="equal")
     axes.plot(*points[~thin].T, ".", color="0.65", markersize=1, label="well covered")
-    axes.plot(*points[thin].T, ".", color=np.divide(THIN_COLOUR, 255), markersize=2, label=f"under {FEW} photos")
+    axes.plot(
+        *points[thin].T, ".", color=np.divide(THIN_COLOUR, 255), markersize=2, label=f"under {FEWEST_PHOTOS} photos"
+    )
     axes.plot(*cameras.T, "^", color="#1259c3", markersize=2.5, label="cameras")
     ends = np.concatenate([np.quantile(part, (0.03, 0.97), axis=0) for part in (points, cameras) if len(part)])
     middle, half = (ends.min(0) + ends.max(0)) / 2, 0.6 * np.ptp(ends, axis=0).max() + 1e-3

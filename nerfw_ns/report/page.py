@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from jaxtyping import UInt8
-from rich.console import Console
-from rich.progress import track
 from torch import Tensor
 
 from nerfw_ns.evaluation.metrics import MS_SSIM_MIN_SIDE
@@ -19,14 +17,15 @@ from nerfw_ns.messages import counted
 from nerfw_ns.models.base import Outputs, WildModel
 from nerfw_ns.rendering.data_urls import jpeg_url
 from nerfw_ns.rendering.looks import DEFAULT, LookBook
-from nerfw_ns.rendering.opened_run import Source
+from nerfw_ns.rendering.opened_run import OpenedRun
 from nerfw_ns.rendering.orbit import Orbit
+from nerfw_ns.rendering.progress import with_progress
 from nerfw_ns.rendering.templates import fill
-from nerfw_ns.rendering.views import ViewRenderer, rays_of, shrunk_into
+from nerfw_ns.rendering.views import ViewRenderer, rays_of, render_photo
 from nerfw_ns.report import charts, verdict
-from nerfw_ns.report.coverage import FEW
-from nerfw_ns.report.examination import Examination, _spread
-from nerfw_ns.report.photos import CAUSES
+from nerfw_ns.report.coverage import FEWEST_PHOTOS
+from nerfw_ns.report.diagnostics import Diagnostics, evenly_spaced
+from nerfw_ns.report.photo_checks import CAUSES
 
 PICTURE_SIDE = 400
 LOOK_SIZE = (320, 240)
@@ -37,13 +36,16 @@ _TESTS_SHOWN = 12
 _Picture = UInt8[np.ndarray, "height width 3"]
 
 
-def write_report(pipeline: Source, path: Path, num_photos: int = 6, num_looks: int = 12) -> None:
+def write_report(pipeline: OpenedRun, path: Path, num_photos: int, num_looks: int) -> None:
     run = pipeline.run
     assert run is not None
     with output_file(path) as draft:
-        record, examined, book = pipeline.training_record(), Examination(pipeline), LookBook(pipeline.model, run)
-        scores, (saved, damaged) = _scores(examined, run), book.readable()
-        rows, found = [scores["mean"], *scores["photos"]] if scores else [], examined.findings(scores, record.history)
+        record, diagnostics, book = pipeline.training_record(), Diagnostics(pipeline), LookBook(pipeline.model, run)
+        scores, (saved, damaged) = _scores(diagnostics, run), book.readable()
+        rows, found = (
+            [scores["mean"], *scores["photos"]] if scores else [],
+            diagnostics.findings(scores, record.history),
+        )
         for problem in damaged.values():
             print(f"Warning: {problem}")
         page = fill(
@@ -54,34 +56,34 @@ def write_report(pipeline: Source, path: Path, num_photos: int = 6, num_looks: i
             record=record,
             found=found,
             verdict=verdict,
-            examined=examined,
+            diagnostics=diagnostics,
             scores=scores,
             metrics=[metric for metric in METRICS if any(metric in row for row in rows)],
-            tests=_tests(examined, scores),
-            worst=_worst(examined),
-            coverage=_coverage(examined),
+            tests=_tests(diagnostics, scores),
+            worst=_worst(diagnostics),
+            coverage=_coverage(diagnostics),
             curves=_curves(record.history),
-            strips=_strips(examined, num_photos),
+            strips=_strips(diagnostics, num_photos),
             looks=_looks(book, saved, num_looks) if num_looks else [],
             damaged=list(damaged),
             labels=_LABELS | {"lpips": _LABELS[f"lpips_{(scores or {}).get('lpips_net', 'alex')}"]},
-            limits={"few": FEW, "ms_ssim": MS_SSIM_MIN_SIDE},
+            limits={"few": FEWEST_PHOTOS, "ms_ssim": MS_SSIM_MIN_SIDE},
             counted=counted,
         )
         draft.write_text(page, "utf8")
 
 
-def _scores(examined: Examination, run: Path) -> dict[str, Any] | None:
+def _scores(diagnostics: Diagnostics, run: Path) -> dict[str, Any] | None:
     """The stored scores if they are current, else new ones, which need every test photo."""
-    pipeline, tests = examined.pipeline, examined.scene.splits["test"]
+    pipeline, tests = diagnostics.pipeline, diagnostics.scene.splits["test"]
     scores = _current_scores(pipeline, run)
-    if scores or not tests or len(examined.yardsticks) < len(tests):
+    if scores or not tests or len(diagnostics.baselines) < len(tests):
         return scores
     mean = pipeline.get_average_eval_image_metrics()
     return _current_scores(pipeline, run) or {"mean": mean, "photos": [], "lpips_net": pipeline.model.config.lpips_net}
 
 
-def _current_scores(pipeline: Source, run: Path) -> dict[str, Any] | None:
+def _current_scores(pipeline: OpenedRun, run: Path) -> dict[str, Any] | None:
     """What `ns-eval` wrote, unless it is of another step, size or set of photos."""
     scene = pipeline.scene
     try:
@@ -93,50 +95,49 @@ def _current_scores(pipeline: Source, run: Path) -> dict[str, Any] | None:
     return scores if stored == present else None
 
 
-def _tests(examined: Examination, scores: dict[str, Any] | None) -> list[dict[str, Any]]:
+def _tests(diagnostics: Diagnostics, scores: dict[str, Any] | None) -> list[dict[str, Any]]:
     """Test photos beside their renders, the worst first. Of many, an even spread."""
-    scene, psnrs = examined.scene, {row["name"]: row["psnr"] for row in scores["photos"]} if scores else {}
-    photos = [photo for photo in scene.splits["test"] if scene.names[photo] in examined.yardsticks]
+    scene, psnrs = diagnostics.scene, {row["name"]: row["psnr"] for row in scores["photos"]} if scores else {}
+    photos = [photo for photo in scene.splits["test"] if scene.names[photo] in diagnostics.baselines]
     photos.sort(key=lambda photo: psnrs.get(scene.names[photo], 0))
     pairs = []
-    for photo in (photos[at] for at in _spread(len(photos), _TESTS_SHOWN)):
-        name, pixels = scene.names[photo], examined.pipeline.pixels(photo)[..., :3]
-        pairs.append({"name": name, "psnr": psnrs.get(name), "pictures": _pair(examined, photo, pixels)})
+    for photo in (photos[at] for at in evenly_spaced(len(photos), _TESTS_SHOWN)):
+        name, pixels = scene.names[photo], diagnostics.pipeline.pixels(photo)[..., :3]
+        pairs.append({"name": name, "psnr": psnrs.get(name), "pictures": _pair(diagnostics, photo, pixels)})
     return pairs
 
 
-def _worst(examined: Examination) -> list[dict[str, Any]]:
+def _worst(diagnostics: Diagnostics) -> list[dict[str, Any]]:
     return [
         {
-            "name": examined.scene.names[glance.photo],
-            "psnr": glance.psnr,
+            "name": diagnostics.scene.names[check.photo],
+            "psnr": check.psnr,
             "cause": CAUSES[cause],
-            "pictures": _pair(examined, glance.photo, examined.picture(glance.photo)),
+            "pictures": _pair(diagnostics, check.photo, diagnostics.picture(check.photo)),
         }
-        for glance, cause in examined.worst
+        for check, cause in diagnostics.worst
     ]
 
 
-def _pair(examined: Examination, photo: int, pixels: UInt8[Tensor, "height width 3"]) -> list[dict[str, str]]:
-    render = to_uint8(_rendered(examined.pipeline.model, photo)["rgb"])
+def _pair(diagnostics: Diagnostics, photo: int, pixels: UInt8[Tensor, "height width 3"]) -> list[dict[str, str]]:
+    render = to_uint8(_rendered(diagnostics.pipeline.model, photo)["rgb"])
     return [_figure(pixels.numpy(), "photo"), _figure(render.numpy(), "render")]
 
 
 def _rendered(model: WildModel, photo: int) -> Outputs:
     camera = model.scene.camera(photo)
-    if max(int(camera.width), int(camera.height)) > PICTURE_SIDE:
-        camera = shrunk_into(camera, PICTURE_SIDE, PICTURE_SIDE)
-    return model.render(rays_of(model, camera), model.look_of(photo), photo)
+    return render_photo(model, photo, min(PICTURE_SIDE, max(int(camera.width), int(camera.height))))
 
 
-def _coverage(examined: Examination) -> list[dict[str, str]]:
+def _coverage(diagnostics: Diagnostics) -> list[dict[str, str]]:
     """The place from above, and views along the default flight, with what few photos see in a colour."""
-    model, scene, figures = examined.pipeline.model, examined.scene, []
-    flight, places = Orbit(scene).cameras(4, *LOOK_SIZE), scene.cameras.camera_to_worlds[: len(scene.train_names), :, 3]
-    plan = charts.plan(examined.coverage, places.numpy(), flight.camera_to_worlds[0, :, 0].numpy())
+    model, scene, figures = diagnostics.pipeline.model, diagnostics.scene, []
+    flight = Orbit(scene).cameras(4, *LOOK_SIZE)
+    positions = scene.cameras.camera_to_worlds[: len(scene.train_names), :, 3]
+    plan = charts.plan(diagnostics.coverage, positions.numpy(), flight.camera_to_worlds[0, :, 0].numpy())
     for at in (3, 1):
         outputs = model.render(rays_of(model, flight[at : at + 1]), model.looks.default())
-        picture, thin = to_uint8(outputs["rgb"]), examined.thin_pixels(flight[at : at + 1], outputs)
+        picture, thin = to_uint8(outputs["rgb"]), diagnostics.thin_pixels(flight[at : at + 1], outputs)
         picture[thin] = picture[thin] // 2 + torch.tensor(charts.THIN_COLOUR, dtype=torch.uint8) // 2
         figures.append(_figure(picture.numpy(), "from the default flight"))
     return [{"url": charts.url_of(plan), "caption": "from above", "inset": ""}, *figures]
@@ -148,14 +149,14 @@ def _curves(history: list[dict[str, float]]) -> dict[str, str]:
     return {name: charts.url_of(charts.curve(history, name, CURVE_POINTS)) for name in names}
 
 
-def _strips(examined: Examination, count: int) -> list[dict[str, Any]]:
+def _strips(diagnostics: Diagnostics, count: int) -> list[dict[str, Any]]:
     """Evenly spread training photos, each beside the layers that the model separates it into."""
-    strips, photos = [], _spread(len(examined.scene.train_names), count)
-    for photo in track(photos, "Rendering photos", console=Console(stderr=True), transient=True):
-        layers = panels(_rendered(examined.pipeline.model, photo))
-        pictures = [_figure(examined.picture(photo).numpy(), "photo")]
+    strips, photos = [], evenly_spaced(len(diagnostics.scene.train_names), count)
+    for photo in with_progress(photos, "Rendering photos", transient=True):
+        layers = panels(_rendered(diagnostics.pipeline.model, photo))
+        pictures = [_figure(diagnostics.picture(photo).numpy(), "photo")]
         pictures += [_figure(to_uint8(layer).numpy(), _LABELS.get(key, key)) for key, layer in layers.items()]
-        strips.append({"name": examined.scene.names[photo], "pictures": pictures})
+        strips.append({"name": diagnostics.scene.names[photo], "pictures": pictures})
     return strips
 
 
@@ -165,13 +166,13 @@ def _looks(book: LookBook, saved: list[str], count: int) -> list[dict[str, str]]
     renderer, home = ViewRenderer(model), Orbit(scene).cameras(1, *LOOK_SIZE)
 
     def view(name: str) -> _Picture:
-        return to_uint8(renderer.render(home, book.find(name))["rgb"]).numpy()
+        return renderer.picture(home, book.find(name))
 
     figures = [_figure(view(DEFAULT), DEFAULT)]
     if model.config.use_appearance:
         figures += [_figure(view(name), name) for name in saved[: count - 1]]
         words = {photos[0]: f"{word}: " for word, photos in book.words().items()}
-        for photo in book.lights().varied(count)[: count - len(figures)]:
+        for photo in book.groups().varied(count)[: count - len(figures)]:
             name = scene.names[photo]
             figures.append(_figure(view(name), words.get(photo, "") + name, scene.thumbnail(photo)))
     return figures

@@ -2,26 +2,48 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-GOOD_MARGIN, POOR_MARGIN = 4.0, 1.0
-"""Of PSNR above the nearest training photo's."""
-GOOD_SSIM, POOR_SSIM = 0.75, 0.55
-LEVEL = 0.4
-"""A run has levelled off if doubling its steps gains less PSNR than this."""
-THIN = 0.1
-SMALL_SIDE = 500
+
+@dataclass(frozen=True)
+class VerdictLimits:
+    good_margin: float = 4.0
+    """A good run's PSNR leads the baseline by at least this many dB."""
+    good_ssim: float = 0.75
+    """It also has at least this SSIM."""
+    poor_margin: float = 1.0
+    """A run that leads by less is poor."""
+    poor_ssim: float = 0.55
+    """So is one with a lower SSIM."""
+    level_gain: float = 0.4
+    """A run has levelled off if doubling its steps gains fewer dB than this."""
+    gain_from: float = 1 / 3
+    """That gain is measured after this share of the run. Before it, the occluders are still being found."""
+    gain_until: float = 0.6
+    """And up to this share. After it the learning rate falls, which lifts the curve and then flattens it in any run."""
+    fewest_records: int = 40
+    """With fewer logged steps in that stretch, the run is too short to tell."""
+    thin_share: float = 0.1
+    """More photos are advised if few see this share of the surface."""
+    small_side: int = 500
+    """Larger photos are advised if they were shrunk to fewer pixels than this."""
+
+
+LIMITS = VerdictLimits()
 
 
 class Findings(NamedTuple):
     psnr: float | None
     ssim: float | None
-    yardstick: float | None
+    baseline: float | None
+    """The PSNR of the nearest training photos in the place of the renders."""
     gain: float | None
     """From `gain_by_doubling`."""
     thin_share: float
+    """Of the surface, which few photos see."""
     misplaced: list[str]
     """Training photos whose poses seem wrong."""
     side: int
@@ -30,14 +52,13 @@ class Findings(NamedTuple):
 
 
 def gain_by_doubling(history: list[dict[str, float]]) -> float | None:
-    """In dB, from a third to three fifths of the way through the run, or None if that is too short to tell.
+    """In dB, or None if the run is too short to tell.
 
-    Before that the occluders are still being found. After it the learning rate falls, which lifts the curve and then
-    flattens it in any run. A crowd would hide the gain from the PSNR, so the error on trusted pixels goes first.
+    A crowd would hide the gain from the PSNR, so the error on trusted pixels is used where it was logged.
     """
     last = max((row["step"] for row in history), default=0)
-    rows = [row for row in history if last / 3 < row["step"] <= 0.6 * last]
-    if len(rows) < 40:
+    rows = [row for row in history if LIMITS.gain_from * last < row["step"] <= LIMITS.gain_until * last]
+    if len(rows) < LIMITS.fewest_records:
         return None
     scores = [-10 * np.log10(row["static_colour"] + 1e-12) if "static_colour" in row else row["psnr"] for row in rows]
     return float(np.polyfit(np.log2([row["step"] for row in rows]), scores, 1)[0])
@@ -47,10 +68,10 @@ def grade(found: Findings) -> str:
     """`good`, `fair`, `poor` or `unknown`."""
     if found.psnr is None or found.ssim is None:
         return "unknown"
-    margin = np.inf if found.yardstick is None else found.psnr - found.yardstick
-    if margin < POOR_MARGIN or found.ssim < POOR_SSIM:
+    margin = np.inf if found.baseline is None else found.psnr - found.baseline
+    if margin < LIMITS.poor_margin or found.ssim < LIMITS.poor_ssim:
         return "poor"
-    return "good" if margin >= GOOD_MARGIN and found.ssim >= GOOD_SSIM else "fair"
+    return "good" if margin >= LIMITS.good_margin and found.ssim >= LIMITS.good_ssim else "fair"
 
 
 def advice(found: Findings) -> list[str]:
@@ -58,11 +79,11 @@ def advice(found: Findings) -> list[str]:
     steps = []
     if found.misplaced:
         steps.append("Look at the photos under “Worst photos” whose poses seem wrong. Pose them again, or remove them.")
-    if found.gain is None or found.gain >= LEVEL:
+    if found.gain is None or found.gain >= LIMITS.level_gain:
         steps.append("Train for longer, with a larger --max-minutes. The run had not levelled off.")
-    if found.thin_share >= THIN:
+    if found.thin_share >= LIMITS.thin_share:
         steps.append("Add photos of the parts that are orange under “Coverage”, from several places each.")
-    if found.side < SMALL_SIDE and found.downscale_factor > 1:
+    if found.side < LIMITS.small_side and found.downscale_factor > 1:
         steps.append(
             f"For more detail, train on larger photos, with a lower --downscale-factor. These had {found.side} px."
         )

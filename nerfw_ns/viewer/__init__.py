@@ -1,0 +1,1 @@
+"""The Appearance panel in nerfstudio's viewer. Start at `panel.py`."""

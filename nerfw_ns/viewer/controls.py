@@ -10,7 +10,7 @@ import viser
 
 from nerfw_ns.errors import InputError
 from nerfw_ns.rendering.data_urls import data_url
-from nerfw_ns.rendering.looks import DEFAULT, LookBook, _Mix
+from nerfw_ns.rendering.looks import DEFAULT, LookBook, LookMix
 from nerfw_ns.rendering.photo_names import printable
 from nerfw_ns.viewer import markdown
 from nerfw_ns.viewer.dialogs import tell
@@ -21,15 +21,20 @@ from nerfw_ns.viewer.saving import save_look
 MENU_PHOTOS = 200
 """The browser lays out every entry of a menu, so a larger collection's photos are listed only when searched for."""
 DIRECTIONS = 4
+"""How many of the looks' principal axes get a slider."""
 FREE_VIEW = "free view"
-LAYERS: dict[str, Layer] = {"photo: static": "static", "photo: transient": "transient", "photo: full": "full"}
-LAYERS["photo: β"] = "beta"
+LAYERS: dict[str, Layer] = {
+    "photo: static": "static",
+    "photo: transient": "transient",
+    "photo: full": "full",
+    "photo: β": "beta",
+}
 
 
 class Controls:
     """Adds the widgets to the GUI's current container. The callbacks run on viser's threads.
 
-    With the `lock` that guards the model, there is a gallery too.
+    `lock` guards the model, which the gallery renders.
     """
 
     def __init__(
@@ -39,7 +44,7 @@ class Controls:
         on_change: Callable[[], None],
         on_save: Callable[[str], None],
         on_go: Callable[[viser.ClientHandle | None, int | None], None],
-        lock: AbstractContextManager | None = None,
+        lock: AbstractContextManager,
     ) -> None:
         self.book, self.scene = book, book.model.scene
         self.on_change, self.on_save, self.on_go = on_change, on_save, on_go
@@ -50,7 +55,7 @@ class Controls:
         self._words: list[str] = []
         varied = config.use_appearance
 
-        self.gallery = Gallery(gui, book, lock, self._choose) if lock is not None and varied else None
+        self.gallery = Gallery(gui, book, lock, self._choose) if varied else None
         self.search = gui.add_text(
             "Find photo", "", visible=photos > MENU_PHOTOS, hint="Puts photos into the menus, by name"
         )
@@ -93,7 +98,7 @@ class Controls:
     def choose_photo(self, photo: int) -> None:
         self._show(self.labels[photo])
 
-    def show_mix(self, mix: _Mix) -> None:
+    def show_mix(self, mix: LookMix) -> None:
         first, second = printable(mix.first), printable(mix.second)
         with self._listing:
             self._list_looks(first, second)
@@ -132,7 +137,7 @@ class Controls:
                 f"The menus list {len(named):,} of the {len(found):,} photos with that in their name." * bool(wanted)
             )
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
         """Group the looks as they are now."""
         if self.gallery is not None:
             self.gallery.show()

@@ -12,7 +12,7 @@ def tell(client: viser.ClientHandle, title: str, message: str, *command: object)
     with client.gui.add_modal(title) as modal:
         client.gui.add_markdown(markdown.note(message))
         if command:
-            client.gui.add_markdown(markdown._command(shlex.join(map(str, command))))
+            client.gui.add_markdown(markdown.command(shlex.join(map(str, command))))
         client.gui.add_button("Close").on_click(lambda _: modal.close())
 
 

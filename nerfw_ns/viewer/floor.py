@@ -9,17 +9,22 @@ from nerfw_ns.scene import Scene
 
 HIGHEST = 0.05
 """How high above the ground the floor may lie, in scene space."""
+_HEIGHT_SHARE = 0.7
+"""Nor does it lie above this share of the photos' median height."""
+_STRAY_PHOTOS, _STRAY_POINTS = 0.05, 0.02
+"""The shares of the photos that may lie below the floor, and of the sparse points that may lie below the ground."""
 
 
 def floor_of(scene: Scene) -> Float[np.ndarray, " 4"] | None:
     """A plane as `Scene.ground`, a little above the ground or the lowest points, and below nearly every photo."""
     if scene.bounded or (scene.ground is None and not len(scene.points)):
         return None
-    plane = (
-        np.array([0, 0, 1, -np.quantile(scene.points[:, 2], 0.02)]) if scene.ground is None else scene.ground.numpy()
-    )
+    if scene.ground is None:
+        plane = np.array([0, 0, 1, -np.quantile(scene.points[:, 2], _STRAY_POINTS)])
+    else:
+        plane = scene.ground.numpy()
     heights = scene.cameras.camera_to_worlds[:, :, 3].numpy() @ plane[:3] + plane[3]
-    return plane - (0, 0, 0, min(HIGHEST, 0.7 * np.median(heights), np.quantile(heights, 0.05)))
+    return plane - (0, 0, 0, min(HIGHEST, _HEIGHT_SHARE * np.median(heights), np.quantile(heights, _STRAY_PHOTOS)))
 
 
 def keep_above_ground(client: viser.ClientHandle, scene: Scene) -> None:

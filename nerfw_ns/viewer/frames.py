@@ -10,7 +10,7 @@ from nerfstudio.data.scene_box import OrientedBox
 
 from nerfw_ns.evaluation.pictures import panels
 from nerfw_ns.models.base import Outputs
-from nerfw_ns.rendering.looks import DEFAULT, Look, LookBook, _Mix
+from nerfw_ns.rendering.looks import DEFAULT, Look, LookBook, LookMix
 from nerfw_ns.rendering.views import ViewRenderer, shrunk_into
 
 Layer = Literal["static", "transient", "full", "beta"]
@@ -35,12 +35,12 @@ class Frames:
         self.renderer = ViewRenderer(self.model)
 
     def look(self, choice: Choice) -> Look:
-        return self.book.mix(self._mix(choice))
+        return self.book.mix(self.mix(choice))
 
-    def _mix(self, choice: Choice) -> _Mix:
+    def mix(self, choice: Choice) -> LookMix:
         names = self.model.scene.names
         first, second = (names[look] if isinstance(look, int) else look for look in (choice.first, choice.second))
-        return _Mix(first, second, choice.blend, choice.shifts)
+        return LookMix(first, second, choice.blend, choice.shifts)
 
     def render(
         self,

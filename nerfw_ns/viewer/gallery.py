@@ -6,7 +6,6 @@ from typing import Any
 
 import viser
 
-from nerfw_ns.evaluation.scoring import to_uint8
 from nerfw_ns.host.viewer import id_of
 from nerfw_ns.rendering.data_urls import jpeg_url
 from nerfw_ns.rendering.looks import LookBook
@@ -41,17 +40,17 @@ class Gallery:
         """A page of looks, as the model has them now. After the last page comes the first."""
         model = self.book.model
         with self.lock:
-            lights = self.book.lights()
-            words = {photo: word for word, photos in lights.groups.items() for photo in photos}
-            photos = lights.groups.get(self.kind.value) or list(dict.fromkeys([*lights.varied(2 * PAGE), *words]))
+            groups = self.book.groups()
+            words = {photo: word for word, photos in groups.by_word.items() for photo in photos}
+            photos = groups.by_word.get(self.kind.value) or list(dict.fromkeys([*groups.varied(2 * PAGE), *words]))
             self.start, tiles = start if start < len(photos) else 0, []
             for photo in photos[self.start : self.start + PAGE]:
-                picture = to_uint8(self.renderer.render(self.camera, model.looks.of(photo))["rgb"]).numpy()
+                picture = self.renderer.picture(self.camera, model.looks.of(photo))
                 tiles.append((photo, jpeg_url(picture, max(SIZE)), words[photo], printable(model.scene.names[photo])))
-        self.kind.options = list(dict.fromkeys([EVERY_KIND, *lights.groups, self.kind.value]))
+        self.kind.options = list(dict.fromkeys([EVERY_KIND, *groups.by_word, self.kind.value]))
         self.more.visible = len(photos) > PAGE
         place = f"{self.start + 1} to {self.start + len(tiles)} of {len(photos)}. Shift-click sets the second look."
-        self.tiles.content = markdown._tiles(tiles, self._clicks_id, place)
+        self.tiles.content = markdown.tiles(tiles, self._clicks_id, place)
 
     def _clicked(self, _: Any) -> None:
         photo, *rest = self.clicks.value.split() or [""]

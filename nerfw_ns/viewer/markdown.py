@@ -22,13 +22,13 @@ def cards(captioned: list[tuple[str | None, str]]) -> str:
     return f'<div style={{{{display: "flex", gap: 8, alignItems: "center"}}}}>{"".join(cells)}</div>'
 
 
-def _command(line: str) -> str:
+def command(line: str) -> str:
     """One click selects all of it."""
     style = 'fontFamily: "monospace", fontSize: 12, overflowWrap: "anywhere", userSelect: "all", padding: 8'
     return f'<div role="code" style={{{{{style}, background: "#0004"}}}}>{text(line)}</div>'
 
 
-def _tiles(tiles: list[tuple[int, str, str, str]], field: str, footer: str) -> str:
+def tiles(pictures: list[tuple[int, str, str, str]], field: str, footer: str) -> str:
     """Pictures to click, each from a number, a data URL, a caption and a tooltip.
 
     viser has no such widget. So a click types the number, whether Shift is down, and the time into the text input
@@ -36,7 +36,7 @@ def _tiles(tiles: list[tuple[int, str, str, str]], field: str, footer: str) -> s
     """
     label = f"label[for='{field}']"
     cells = []
-    for number, url, caption, tip in tiles:
+    for number, url, caption, tip in pictures:
         click = (
             f'(event) => {{ const input = document.querySelector("div:has(> div > p > {label}) input"); '
             'Object.getOwnPropertyDescriptor(HTMLInputElement.prototype, "value")'

@@ -23,8 +23,8 @@ from nerfw_ns.errors import InputError
 from nerfw_ns.host.socket import refuse_strangers
 from nerfw_ns.host.viewer import RenderTab, show_crop
 from nerfw_ns.models.base import Outputs, WildModel
-from nerfw_ns.rendering.camera_path import _LOOK_KEY, _parse, _read
-from nerfw_ns.rendering.looks import LookBook, _Mix
+from nerfw_ns.rendering.camera_path import LOOK_KEY, parse_camera_path, read_path_file
+from nerfw_ns.rendering.looks import LookBook, LookMix
 from nerfw_ns.rendering.orbit import Orbit
 from nerfw_ns.rendering.photo_names import printable
 from nerfw_ns.viewer.controls import Controls
@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 
 NO_CLICK = -1
 RETRY_SECONDS = 0.5
+_LEAST_UPRIGHT = 0.2
+"""A camera whose up has a smaller z looks nearly straight down or up, and keeps its own up."""
 
 
 class AppearancePanel(ViewerControl):
@@ -70,7 +72,7 @@ class AppearancePanel(ViewerControl):
         self._show_cameras(set())
         self._go_to(client, None)
         keep_above_ground(client, self.model.scene)
-        threading.Thread(target=self.controls._refresh, daemon=True).start()  # viser holds a lock during this call.
+        threading.Thread(target=self.controls.refresh, daemon=True).start()  # viser holds a lock during this call.
 
     def _frame(self, camera: Cameras, crop: OrientedBox | None) -> Outputs:
         """The host interrupts a frame from a line tracer, which would slow every line and could strike inside a lock.
@@ -100,9 +102,10 @@ class AppearancePanel(ViewerControl):
 
     def _cameras_away_from(self, camera: Cameras) -> set[int]:
         """From a photo's own place, its drawn camera would fill the screen with its thumbnail."""
-        places = self.model.scene.cameras.camera_to_worlds[:, :, 3]
+        positions = self.model.scene.cameras.camera_to_worlds[:, :, 3]
         reach = 3 * self.viewer.config.camera_frustum_scale / VISER_NERFSTUDIO_SCALE_RATIO
-        return set(((places - camera.camera_to_worlds[0, :, 3].cpu()).norm(dim=-1) >= reach).nonzero()[:, 0].tolist())
+        distances = (positions - camera.camera_to_worlds[0, :, 3].cpu()).norm(dim=-1)
+        return set((distances >= reach).nonzero()[:, 0].tolist())
 
     def _show_cameras(self, photos: set[int]) -> None:
         """Only these, and only if the user has asked for cameras."""
@@ -140,7 +143,7 @@ class AppearancePanel(ViewerControl):
         self.frames.book.save(name, look, replace=True)  # The panel has asked.
 
     def _save_path(self, client: viser.ClientHandle, name: str, document: dict[str, Any] | None) -> None:
-        look = {_LOOK_KEY: self.frames._mix(self.controls.read())._asdict()}
+        look = {LOOK_KEY: self.frames.mix(self.controls.read())._asdict()}
         save_path(client, self._run, self._render_tab.folder, name, None if document is None else document | look)
 
     def _offer_paths(self, client: viser.ClientHandle) -> None:
@@ -160,13 +163,13 @@ class AppearancePanel(ViewerControl):
     def _load_path(self, file: Path) -> None:
         """With all that it records, so that saving it again loses nothing."""
 
-        def restore(document: Any) -> _Mix | None:
-            path = _parse(document)
+        def restore(document: Any) -> LookMix | None:
+            path = parse_camera_path(document)
             self._render_tab.load(file.stem, document, path.camera_type, (path.width, path.height))
             show_crop(self.viewer.control_panel, document.get("crop"))
             return path.look
 
-        if (look := _read(file, restore)) is not None:
+        if (look := read_path_file(file, restore)) is not None:
             self.controls.show_mix(look)
 
     def _go_to(self, client: viser.ClientHandle | None, photo: int | None) -> None:
@@ -182,6 +185,6 @@ class AppearancePanel(ViewerControl):
         with client.atomic():
             client.camera.position = position.numpy() * VISER_NERFSTUDIO_SCALE_RATIO
             client.camera.look_at = ahead.numpy() * VISER_NERFSTUDIO_SCALE_RATIO
-            client.camera.up_direction = (torch.eye(3)[2] if up[2] > 0.2 else up).numpy()
+            client.camera.up_direction = (torch.eye(3)[2] if up[2] > _LEAST_UPRIGHT else up).numpy()
             client.camera.fov = 2 * math.atan(float(camera.height / camera.fy) / 2)
         self._render_tab.set_fov(math.degrees(client.camera.fov))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
@@ -10,30 +11,51 @@ import torch.nn.functional as F
 from jaxtyping import Float, UInt8
 from torch import Tensor
 
-from nerfw_ns.evaluation.scoring import score_photo, to_uint8
+from nerfw_ns.evaluation.scoring import to_uint8
 from nerfw_ns.models.base import WildModel
-from nerfw_ns.rendering.sampled_views import Pinhole, View
-from nerfw_ns.rendering.views import rays_of, shrunk_into
-from nerfw_ns.scene import Scene
+from nerfw_ns.rendering.depth_views import DepthView, Pinhole, surface_distance
+from nerfw_ns.rendering.views import render_photo, shrunk_into
 
 SIDE = 80
+"""The longer side at which a photo is compared with its render."""
 CAUSES = {
     "unrelated": "It has little in common with its render. It may show another place, or its pose may be wrong.",
     "pose": "Its render fits once it is shifted, so its pose or its lens is probably a little off.",
     "crowd": "Much of it is people or things that only this photo shows. That does no harm where others see past them.",
     "light": "The shapes agree but the colours do not. It may be filtered, or in a light that no other photo has.",
-    "lonely": "It shows parts of the place that few other photos see.",
+    "coverage": "It shows parts of the place that few other photos see.",
     "blur": "The photo is more blurred than its render, by motion or by focus.",
     "detail": "It has fine detail, reflections or shadows that the model blurs. More training helps with the detail.",
 }
 Picture = Float[Tensor, "height width 3"]
 
 
-class Glance(NamedTuple):
+@dataclass(frozen=True)
+class CauseLimits:
+    """The cause is the first of these that fits. Errors are mean squared ones."""
+
+    shifted_error: float = 0.6
+    """`pose`: shifting the render leaves less than this share of its error."""
+    unexplained: float = 0.7
+    """`unrelated`: with its colours matched, the render leaves more than this share of the photo's variance."""
+    recoloured_error: float = 0.5
+    """`light`: matching the colours leaves less than this share of the error."""
+    occluded: float = 0.12
+    """`crowd`: occluders cover more than this share of the photo."""
+    thin: float = 0.3
+    """`coverage`: few photos see more than this share of its surface."""
+    sharpness: float = 0.75
+    """`blur`: the photo has less than this share of the render's gradients. Otherwise the cause is `detail`."""
+
+
+LIMITS = CauseLimits()
+
+
+class PhotoCheck(NamedTuple):
     photo: int
-    view: View
+    view: DepthView
     target: Picture
-    crowd: float
+    occluded: float
     """The share of the photo that its occluders cover."""
 
     @property
@@ -48,57 +70,38 @@ class Glance(NamedTuple):
         """A key of `CAUSES`. `thin_share` of its surface is seen by few photos."""
         render, target = self.render, self.target
         error = _error(render, target)
-        if _shifted_error(render, target) < 0.6 * error:
+        if _shifted_error(render, target) < LIMITS.shifted_error * error:
             return "pose"
-        recoloured = _error(matched(render, render, target), target)
-        if recoloured > 0.7 * target.var((0, 1)).mean():
+        recoloured = _error(match_colours(render, render, target), target)
+        if recoloured > LIMITS.unexplained * target.var((0, 1)).mean():
             return "unrelated"
-        if recoloured < 0.5 * error:
+        if recoloured < LIMITS.recoloured_error * error:
             return "light"
-        if self.crowd > 0.12:
+        if self.occluded > LIMITS.occluded:
             return "crowd"
-        if thin_share > 0.3:
-            return "lonely"
-        return "blur" if _sharpness(target) < 0.75 * _sharpness(render) else "detail"
+        if thin_share > LIMITS.thin:
+            return "coverage"
+        return "blur" if _sharpness(target) < LIMITS.sharpness * _sharpness(render) else "detail"
 
 
-def glance_at(model: WildModel, photo: int, pixels: UInt8[Tensor, "height width 3"]) -> Glance:
-    camera = shrunk_into(model.scene.camera(photo), SIDE, SIDE)
+def check_photo(model: WildModel, photo: int, pixels: UInt8[Tensor, "height width 3"]) -> PhotoCheck:
+    camera, outputs = shrunk_into(model.scene.camera(photo), SIDE, SIDE), render_photo(model, photo, SIDE)
     width, height = int(camera.width), int(camera.height)
-    outputs = model.render(rays_of(model, camera), model.look_of(photo), photo)
-    depth, opacity = (outputs[name][..., 0].cpu() for name in ("depth", "accumulation"))
-    eye = Pinhole(camera.camera_to_worlds[0], float(camera.fx), width, height)
-    view = View(eye, to_uint8(outputs["rgb"]), torch.where(opacity > 0.5, depth, torch.inf), to_uint8(opacity))
-    crowd = float(outputs["transient_alpha"].mean()) if "transient_alpha" in outputs else 0.0
-    return Glance(photo, view, _resized(pixels, height, width), crowd)
+    pinhole = Pinhole(camera.camera_to_worlds[0], float(camera.fx), width, height)
+    alpha = to_uint8(outputs["accumulation"][..., 0])
+    view = DepthView(pinhole, to_uint8(outputs["rgb"]), surface_distance(outputs), alpha)
+    occluded = float(outputs["transient_alpha"].mean()) if "transient_alpha" in outputs else 0.0
+    return PhotoCheck(photo, view, resize_picture(pixels, height, width), occluded)
 
 
-def nearest_training_photo(scene: Scene, photo: int) -> int:
-    """By where it stands, which way it looks, and how wide it sees."""
-    cameras = scene.cameras
-    places, backs = cameras.camera_to_worlds[:, :, 3], cameras.camera_to_worlds[:, :, 2]
-    widths = torch.cat([cameras.width / cameras.fx, cameras.height / cameras.fy], -1)
-    traits = torch.cat([places / places[photo].norm().clamp(min=0.5), backs / widths[photo].min(), widths.log()], -1)
-    return int((traits[: len(scene.train_names)] - traits[photo]).norm(dim=-1).argmin())
-
-
-def stand_in_psnr(
-    stand_in: UInt8[Tensor, "rows columns 3"], pixels: UInt8[Tensor, "height width 4"], protocol: str
-) -> float:
-    """What another photo scores in the place of a render, once its colours are matched on the left half."""
-    picture, half = _resized(stand_in, *pixels.shape[:2]), max(1, pixels.shape[1] // 2)
-    picture = matched(picture, picture[:, :half], pixels[:, :half, :3] / 255)
-    return score_photo(picture.clamp(0, 1), pixels, protocol)["psnr"]
-
-
-def matched(picture: Picture, seen: Picture, wanted: Picture) -> Picture:
+def match_colours(picture: Picture, seen: Picture, wanted: Picture) -> Picture:
     """The picture with the gain and the offset for each channel that best turn `seen` into `wanted`."""
     (spread, mean), goal = torch.var_mean(seen, (0, 1), correction=0), wanted.mean((0, 1))
     gain = ((seen - mean) * (wanted - goal)).mean((0, 1)) / (spread + 1e-6)
     return goal + gain.clamp(min=0) * (picture - mean)
 
 
-def _resized(pixels: UInt8[Tensor, "rows columns 3"], height: int, width: int) -> Picture:
+def resize_picture(pixels: UInt8[Tensor, "rows columns 3"], height: int, width: int) -> Picture:
     batch = pixels.permute(2, 0, 1)[None] / 255
     return F.interpolate(batch, (height, width), mode="bilinear", antialias=True)[0].permute(1, 2, 0)
 

@@ -8,44 +8,46 @@ from typing import Any
 import torch
 from jaxtyping import Bool, UInt8
 from nerfstudio.cameras.cameras import Cameras
-from rich.console import Console
-from rich.progress import track
 from torch import Tensor
 
 from nerfw_ns.errors import InputError
-from nerfw_ns.rendering.opened_run import Source
-from nerfw_ns.rendering.views import rays_of
+from nerfw_ns.rendering.opened_run import OpenedRun
+from nerfw_ns.rendering.progress import with_progress
+from nerfw_ns.rendering.views import SOLID, rays_of
+from nerfw_ns.report.baseline import baseline_psnr, nearest_training_photo
 from nerfw_ns.report.coverage import coverage_of, is_thin
-from nerfw_ns.report.photos import Glance, glance_at, nearest_training_photo, stand_in_psnr
+from nerfw_ns.report.photo_checks import PhotoCheck, check_photo
 from nerfw_ns.report.verdict import Findings, gain_by_doubling
 
 MOST_PHOTOS = 600
 WORST = 5
+"""How many of the training photos with the lowest scores are shown, each with its likely cause."""
 STANDS_OUT = 2.0
 """A photo's pose is suspected only if it scores this many dB below the median."""
 
 
-def _spread(size: int, count: int) -> list[int]:
+def evenly_spaced(size: int, count: int) -> list[int]:
+    """Up to `count` indices below `size`, from the first to the last."""
     return torch.linspace(0, size - 1, min(count, size)).round().long().tolist()
 
 
-class Examination:
+class Diagnostics:
     """Of more than `MOST_PHOTOS` training photos, it looks at an even sample."""
 
-    def __init__(self, pipeline: Source) -> None:
+    def __init__(self, pipeline: OpenedRun) -> None:
         self.pipeline, self.scene, count = pipeline, pipeline.scene, len(pipeline.scene.train_names)
-        photos = _spread(count, MOST_PHOTOS)
-        self.glances = [
-            glance_at(pipeline.model, photo, self.picture(photo))
-            for photo in track(photos, "Examining photos", console=Console(stderr=True), transient=True)
+        photos = evenly_spaced(count, MOST_PHOTOS)
+        self.checks = [
+            check_photo(pipeline.model, photo, self.picture(photo))
+            for photo in with_progress(photos, "Examining photos", transient=True)
         ]
-        self.views = [glance.view for glance in self.glances]
+        self.views = [check.view for check in self.checks]
         self.coverage = coverage_of(self.views)
-        ranked = sorted(self.glances, key=lambda glance: glance.psnr)
-        self.usual_psnr = ranked[len(ranked) // 2].psnr
-        self.worst = [(glance, self._cause(glance)) for glance in ranked[:WORST]]
-        self.yardsticks = {
-            self.scene.names[photo]: stand_in_psnr(
+        ranked = sorted(self.checks, key=lambda check: check.psnr)
+        self.median_psnr = ranked[len(ranked) // 2].psnr
+        self.worst = [(check, self._cause(check)) for check in ranked[:WORST]]
+        self.baselines = {
+            self.scene.names[photo]: baseline_psnr(
                 self.picture(nearest_training_photo(self.scene, photo)), pixels, self.scene.protocol
             )
             for photo in self.scene.splits["test"]
@@ -67,25 +69,25 @@ class Examination:
         """Of a render."""
         rays = rays_of(self.pipeline.model, camera)
         points = (rays.origins + rays.directions * outputs["depth"]).flatten(0, 1).cpu()
-        return is_thin(points, self.views).view(rays.shape) & (outputs["accumulation"][..., 0].cpu() > 0.5)
+        return is_thin(points, self.views).view(rays.shape) & (outputs["accumulation"][..., 0].cpu() > SOLID)
 
     def findings(self, scores: dict[str, Any] | None, history: list[dict[str, float]]) -> Findings:
         means, cameras = scores["mean"] if scores else {}, self.scene.cameras
-        complete = self.yardsticks and len(self.yardsticks) == len(self.scene.splits["test"])
-        suspects = [glance for glance, cause in self.worst if cause in ("pose", "unrelated")]
+        complete = self.baselines and len(self.baselines) == len(self.scene.splits["test"])
+        suspects = [check for check, cause in self.worst if cause in ("pose", "unrelated")]
         return Findings(
             psnr=means.get("psnr"),
             ssim=means.get("ssim"),
-            yardstick=fmean(self.yardsticks.values()) if complete else None,
+            baseline=fmean(self.baselines.values()) if complete else None,
             gain=gain_by_doubling(history),
             thin_share=_share(self.coverage.thin),
-            misplaced=[self.scene.names[each.photo] for each in suspects if each.psnr < self.usual_psnr - STANDS_OUT],
+            misplaced=[self.scene.names[each.photo] for each in suspects if each.psnr < self.median_psnr - STANDS_OUT],
             side=int(torch.maximum(cameras.width, cameras.height).median()),
             downscale_factor=self.scene.downscale_factor,
         )
 
-    def _cause(self, glance: Glance) -> str:
-        return glance.cause(_share(is_thin(glance.view.points(2), self.views)))
+    def _cause(self, check: PhotoCheck) -> str:
+        return check.cause(_share(is_thin(check.view.points(2), self.views)))
 
 
 def _share(flags: Bool[Tensor, " flag"]) -> float:

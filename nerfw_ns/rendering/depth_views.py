@@ -1,0 +1,69 @@
+"""Rendered views with depth, from pinhole cameras, and looking points up in them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float, Int64, UInt8
+from nerfstudio.cameras.cameras import Cameras
+from torch import Tensor
+
+from nerfw_ns.models.base import Outputs
+from nerfw_ns.rendering.views import SOLID
+
+
+class Pinhole(NamedTuple):
+    """A camera with square pixels and its axis through the middle."""
+
+    pose: Float[Tensor, "3 4"]
+    focal: float
+    width: int
+    height: int
+
+    def as_cameras(self) -> Cameras:
+        pose, focal, width, height = self
+        return Cameras(pose[None], focal, focal, width / 2, height / 2, width, height)
+
+    def directions(self) -> Float[Tensor, "height width 3"]:
+        x, y = ((torch.arange(side) + 0.5 - side / 2) / self.focal for side in (self.width, self.height))
+        right, up, back, _ = self.pose.unbind(-1)
+        return F.normalize(x[:, None] * right - y[:, None, None] * up - back, dim=-1)
+
+    def project(self, points: Float[Tensor, "point 3"]) -> tuple[Tensor, Tensor, Tensor]:
+        """The points' x and y in pixels, and their depth along the axis."""
+        right, up, back = torch.addmm(-self.pose[:, :3].T @ self.pose[:, 3:], self.pose[:, :3].T, points.T)
+        zoom = self.focal / (-back).clamp(min=1e-9)
+        return self.width / 2 + right * zoom, self.height / 2 - up * zoom, -back
+
+
+class DepthView(NamedTuple):
+    """An RGB-D image, in one look or several."""
+
+    pinhole: Pinhole
+    colours: UInt8[Tensor, "height width look*3"]
+    """Over black, in a view without the sky."""
+    distance: Float[Tensor, "height width"]
+    """Along the ray. It is infinite where there is no surface."""
+    alpha: UInt8[Tensor, "height width"]
+    """How opaque the pixel is. The sky counts as opaque."""
+
+    def points(self, stride: int = 1) -> Float[Tensor, "point 3"]:
+        """Of the surface, at every `stride`th row and column."""
+        distance, directions = self.distance[::stride, ::stride], self.pinhole.directions()[::stride, ::stride]
+        return (self.pinhole.pose[:, 3] + directions * distance[..., None])[distance.isfinite()]
+
+    def look_up(self, points: Float[Tensor, "point 3"]) -> tuple[Int64[Tensor, " inside"], Tensor, Tensor, Tensor]:
+        """The points that are in the frame, how far each lies before the surface, and its pixel's size and number."""
+        (_, focal, width, height), (x, y, depth) = self.pinhole, self.pinhole.project(points)
+        inside = ((depth > 0) & (x >= 0) & (x < width) & (y >= 0) & (y < height)).nonzero()[:, 0]
+        x, y, depth = x[inside], y[inside], depth[inside]
+        slope = torch.hypot(x - width / 2, y - height / 2) / focal
+        at = y.long() * width + x.long()
+        return inside, self.distance.flatten()[at] - depth * (1 + slope * slope).sqrt(), depth / focal, at
+
+
+def surface_distance(outputs: Outputs) -> Float[Tensor, "height width"]:
+    """A render's depth, as `DepthView.distance` holds it."""
+    return torch.where(outputs["accumulation"] > SOLID, outputs["depth"], torch.inf)[..., 0].cpu()
