@@ -1,60 +1,58 @@
-"""A run's test photos, given as new photos with no pose, against what their true poses give.
-
-python benchmarks/locating.py RUN/config.yml COLMAP_MODEL FOLDER_OF_ANOTHER_PLACE
-"""
+"""A run's test photos, given as new photos with no pose, against what their true poses give."""
 
 import statistics
-import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import torch
+from cases import Result
 from nerfstudio.cameras.cameras import Cameras
+from scores import last_run
 
 import nerfw_ns
-from nerfw_ns.localization.static_view import trace
+from nerfw_ns.evaluation.metrics import score_image
 from nerfw_ns.rendering.views import resized
 
-MARGIN = 0.5
-"""In dB."""
+RIM = 2
+"""Pixels. A view that is no photo's is rendered without the photos' dark rim, so that is not scored."""
 
 
-def measure(run: nerfw_ns.Run, poses: Path, elsewhere: Path) -> dict[str, float]:
-    rows = []
-    for photo in run.pipeline.scene.splits["test"]:
-        path, started = run.pipeline.scene.paths[photo], time.process_time()
-        camera, look = run.locate(path)
-        seconds = time.process_time() - started
-        posed = _psnr(run, photo, run.pipeline.scene.camera(photo), run.fit_look(path, poses))
-        rows.append((posed, _psnr(run, photo, camera, look), seconds))
-        print(Path(path).name, "true pose {:.2f} dB, found {:.2f} dB, in {:.1f} s".format(*rows[-1]))
-    posed, found, seconds = np.array(rows).T
-    others, accepted = sorted(elsewhere.glob("*.jpg")), 0
-    for path in others:
-        with suppress(nerfw_ns.InputError):
-            run.locate(path)
-            accepted += 1
+def measure(folder: Path, trained: Path, scene: Path, elsewhere: Path, most: int | None) -> Result:
+    run, rows = last_run(trained), []
+    names, others = run.photos("test")[:most], sorted(elsewhere.glob("*.jpg"))[:most]
+    for name in names:
+        path, started = scene / "dense" / "images" / name, time.perf_counter()
+        if (located := locate(run, path)) is not None:
+            seconds = time.perf_counter() - started
+            posed = run.camera(name), run.fit_look(path, scene / "dense" / "sparse")
+            rows.append((psnr(run, name, *posed), psnr(run, name, *located), seconds))
+    if len(rows) < 2:
+        raise nerfw_ns.InputError(f"Only {len(rows)} of {len(names)} test photos were located. Train for longer.")
+    true, found, times = np.array(rows).T
     return {
-        "photos": len(rows),
-        "within": int((found >= posed - MARGIN).sum()),
-        "posed_psnr": posed.mean(),
+        "photos": len(names),
+        "located": len(rows),
+        "true_psnr": true.mean(),
         "found_psnr": found.mean(),
-        "worst_loss": (posed - found).max(),
-        "first_seconds": seconds[0],
-        "seconds": statistics.median(seconds[1:]),
+        "worst_loss": (true - found).max(),
+        "first_seconds": times[0],
+        "seconds": statistics.median(times[1:]),
         "others": len(others),
-        "refused": len(others) - accepted,
+        "refused": sum(locate(run, path) is None for path in others),
     }
 
 
-def _psnr(run: nerfw_ns.Run, photo: int, camera: Cameras, look: np.ndarray) -> float:
-    """Over the whole photo, at the size of training."""
-    model, truth = run.pipeline.model, run.pipeline.pixels(photo)[..., :3] / 255
-    render = trace(model, resized(camera, truth.shape[1], truth.shape[0])).shade(torch.tensor(look).to(model.device))
-    return float(-10 * (render - truth).square().mean().log10())
+def locate(run: nerfw_ns.Run, path: Path) -> tuple[Cameras, np.ndarray] | None:
+    try:
+        return run.locate(path)
+    except nerfw_ns.InputError as refusal:
+        print(refusal)
+        return None
 
 
-if __name__ == "__main__":
-    print(measure(nerfw_ns.open_run(sys.argv[1]), Path(sys.argv[2]), Path(sys.argv[3])))
+def psnr(run: nerfw_ns.Run, name: str, camera: Cameras, look: np.ndarray) -> float:
+    """Over both halves of the photo, at the size of training."""
+    photo = run.pipeline.pixels(run.photos().index(name))[..., :3] / 255
+    render = torch.tensor(run.render(resized(camera, photo.shape[1], photo.shape[0]), look)["rgb"])
+    return score_image(render[RIM:-RIM, RIM:-RIM], photo[RIM:-RIM, RIM:-RIM])["psnr"]

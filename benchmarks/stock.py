@@ -24,6 +24,11 @@ def main(
     downscale_factor: int = 2,
 ) -> None:
     """Train a stock method at its default settings on the photos that `nerfw-data` reads."""
+    rate = rays_per_second(method, data, steps, device, downscale_factor)
+    print(json.dumps({"method": method, "rays_per_second": rate}))
+
+
+def rays_per_second(method: str, data: Path, steps: int, device: str, downscale_factor: float) -> float:
     from nerfstudio.configs.method_configs import method_configs
     from nerfstudio.data.datamanagers.base_datamanager import VanillaDataManagerConfig
     from nerfstudio.data.datasets.base_dataset import InputDataset
@@ -58,8 +63,7 @@ def main(
             if step == first + warmup:
                 started = _now(device)
             _train_step(trainer, step)
-        seconds = _now(device) - started
-    print(json.dumps({"method": method, "rays_per_second": rays * steps / seconds}))
+        return rays * steps / (_now(device) - started)
 
 
 def _train_step(trainer: object, step: int) -> None:

@@ -1,271 +1,136 @@
-"""The tables in docs/benchmarks.md, each between `<!-- name -->` and `<!-- end -->`."""
+"""The blocks of docs/benchmarks.md, each between `<!-- name -->` and `<!-- end -->`. What has no result is left out."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
-from typing import Any
 
-Results = dict[str, dict[str, Any]]
-Rows = list[Sequence[object]]
+from cases import ABLATED, ABLATIONS, CAPTURES, LANDMARK, Result
 
-CAPTURES = {"bonsai": 3, "can": 4, "courthouse": 2, "drone": 3, "office": 2, "south-building": 3}
-"""Each with the downscale factor that brings it to about 260 px."""
-ABLATED = ("courthouse", "office")
-ABLATIONS = {
-    "all": ("all parts", ()),
-    "field": (
-        "a field that is not fitted to the photos, and no guide",
-        ("parts.field", "nerfw_ns.fields.static:GridField"),
-    ),
-    "guide": ("no guide", ("loss.guide", 0)),
-    "background": ("no background", ("parts.background", "off")),
-    "clouds": ("no clouds", ("cloud-resolution", 0)),
-    "ground": ("no ground", ("parts.ground", "off")),
-    "response": ("no camera response", ("parts.response", "off")),
-    "occluders": ("no occluders", ("parts.occluders", "off")),
-    "poses": ("poses refined", ("parts.poses", "nerfw_ns.fields.poses:RigidPoses")),
-}
-"""Each row's title, and its flag under --pipeline.model."""
-OUTDOORS = ("clouds", "ground")
-"""Indoors these parts are not built, so there is nothing to switch off."""
-RACED = {"brandenburg": 2} | CAPTURES
-EXPORTED = ("brandenburg", "drone", "office")
-RACES = (("release", 5), ("current", 1), ("current", 2))
-"""Whose code trains, and for how many minutes."""
-ROUNDS = (1, 2, 3)
-"""Timings are repeated, because the same work can take a third longer from one minute to the next."""
+Results = dict[str, Result]
 
 
-def rounds(results: Results, name: str) -> list[dict[str, Any]]:
-    return [results[name.format(turn)] for turn in ROUNDS if turn == 1 or name.format(turn) in results]
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows] if rows else []
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def spread(values: list[float], style: str, unit: str) -> str:
-    """The median, then the range."""
-    if len(values) == 1:
-        return f"{values[0]:{style}} {unit}"
-    return f"{median(values):{style}} {unit} ({min(values):{style}} to {max(values):{style}})"
+def cells(result: Result, *templates: str) -> list[str]:
+    return [template.format(**result) for template in templates]
 
 
-def captures(results: Results) -> Rows:
-    styles = {"psnr": ".2f", "ssim": ".3f", "holes": ".1%", "matte": ".1%", "steps": ",.0f"}
-    rows = [
-        (f"`{name}`", *(f"{results[f'capture-{name}'][key]:{style}}" for key, style in styles.items()))
-        for name in CAPTURES
-    ]
-    return [("3 minutes", "PSNR", "SSIM", "holes", "matte", "steps"), *rows]
+def measures(result: Result | None, templates: dict[str, str]) -> str:
+    rows = [(title, template.format(**result)) for title, template in templates.items()] if result else []
+    return table(("measure", "value"), rows)
 
 
-def ablation(results: Results) -> Rows:
-    def cell(run: dict[str, Any] | None) -> str:
-        return "" if run is None else f"{run['psnr']:.2f} dB, {run['ssim']:.3f}, {run['holes']:.0%}"
-
-    rows = [
-        (title, *(cell(results.get(f"ablation-{name}-{scene}")) for scene in ABLATED))
-        for name, (title, _) in ABLATIONS.items()
-    ]
-    return [("PSNR, SSIM, holes", *(f"`{scene}`" for scene in ABLATED)), *rows]
+def machines(results: Results) -> str:
+    kinds: dict[str, set[str]] = {}
+    for name, result in results.items():
+        kinds.setdefault(result["machine"], set()).add(f"`{name.partition('-')[0]}`")
+    return table(("machine", "cases"), [(machine, ", ".join(sorted(kinds[machine]))) for machine in sorted(kinds)])
 
 
-def quality(results: Results) -> Rows:
-    titles = {
-        "10min-default": "NeRF-W, 10 minutes",
-        "10min-seed1": "… with another seed",
-        "10min-nerf-a": "NeRF-A, 10 minutes",
-        "few": "NeRF-W on every sixth training photo, 5 minutes",
+def scores(results: Results) -> str:
+    columns = {
+        "minutes": "{minutes:g}",
+        "size": "{width}×{height}",
+        "PSNR": "{psnr:.2f}",
+        "SSIM": "{ssim:.3f}",
+        "holes": "{holes:.1%}",
+        "steps": "{steps:,}",
+        "peak memory": "{peak_gb:.1f} GB",
     }
-    runs = {title: results[name] for name, title in titles.items() if name in results}
-    rows = [(name, f"{run['psnr']:.2f}", f"{run['ssim']:.3f}", f"{run['steps']:,.0f}") for name, run in runs.items()]
-    return [("run", "PSNR", "SSIM", "steps"), *rows]
+    measured = {scene: results.get(f"scores-{scene}") for scene in (*CAPTURES, LANDMARK)}
+    rows = [(f"`{scene}`", *cells(result, *columns.values())) for scene, result in measured.items() if result]
+    return table(("scene", *columns), rows)
 
 
-def variants(results: Results) -> Rows:
-    runs = [results[name] for name in ("1min-nerf", "1min-nerf-a", "1min-nerf-u", "speed-round1")]
-    return [
-        ("1 minute", "NeRF", "NeRF-A", "NeRF-U", "NeRF-W"),
-        ("PSNR", *(f"{run['psnr']:.2f}" for run in runs)),
-        ("SSIM", *(f"{run['ssim']:.3f}" for run in runs)),
-    ]
-
-
-def lego(results: Results) -> Rows:
-    titles = {
-        "clean": "clean, NeRF",
-        "colour": "colour, NeRF-A",
-        "occluders": "occluders, NeRF-U",
-        "both": "both, NeRF-W",
-    }
-    runs = {title: results[f"lego-{name}"] for name, title in titles.items() if f"lego-{name}" in results}
+def rim(results: Results) -> str:
+    if not (result := results.get(f"scores-{LANDMARK}")):
+        return ""
     rows = [
-        (title, f"{run['minutes']:g}", f"{run['psnr']:.2f}", f"{run['iou']:.2f}" if "iou" in run else "")
-        for title, run in runs.items()
+        cells(result, "with the rim", "{psnr:.2f}", "{ssim:.3f}"),
+        cells(result, "without it", "{rimless_psnr:.2f}", "{rimless_ssim:.3f}"),
     ]
-    return [("perturbation and variant", "minutes", "PSNR", "matte IoU"), *rows] if rows else []
+    return table((f"`{LANDMARK}`", "PSNR", "SSIM"), rows)
 
 
-def removal(results: Results) -> Rows:
-    run = results["plates"]
-    rows = [
-        ("IoU of the matte with the people", f"{run['iou']:.2f}"),
-        ("PSNR of the cleaned photo where they stood", f"{run['hidden_psnr']:.1f} dB"),
-        ("its mean gradient there, as a share of the true one", f"{run['detail']:.2f}"),
-        ("`nerfw plates` on one 12-megapixel photo, start to finish", f"{run['large_seconds']:.0f} s"),
-        ("… and its peak memory", f"{run['large_gb']:.2f} GB"),
-    ]
-    if "few" in results:
-        rows.append(
-            ("pixels with a floater, from the cameras left out of the small run", f"{results['few']['floaters']:.2%}")
-        )
-    return [("measure", "value"), *rows]
-
-
-def sooner(results: Results) -> Rows:
+def official(results: Results) -> str:
+    metrics = {"PSNR": ("psnr", 2), "SSIM": ("ssim", 3), "MS-SSIM": ("ms_ssim", 3), "LPIPS": ("lpips", 3)}
     rows = []
-    for name in RACED:
-        goal, first, second = (
-            results.get(f"sooner-{name}-{side}-{minutes}min", {}).get("psnr") for side, minutes in RACES
-        )
-        if goal is None or first is None:
-            continue
-        if first >= goal:
-            ratio = "5 times or more"
-        elif second is None:
-            ratio = "under 5 times"
-        else:  # A score rises with about the logarithm of the time.
-            ratio = "under 2.5 times" if second < goal else f"{5 / 2 ** ((goal - first) / (second - first)):.1f} times"
-        rows.append((f"`{name}`", ratio, *("" if psnr is None else f"{psnr:.2f}" for psnr in (goal, first, second))))
-    return [("scene", "sooner by", "0.1, 5 minutes", "1 minute", "2 minutes"), *rows] if rows else []
+    for name, result in sorted(results.items()):
+        if name.startswith("official-"):
+            values = (f"{result[key]:.{decimals}f}" if key in result else "" for key, decimals in metrics.values())
+            rows.append((f"`{name.partition('-')[2]}`", *cells(result, "{width}×{height}", "{steps:,}"), *values))
+    return table(("scene", "size", "steps", *metrics), rows)
 
 
-def pace(results: Results) -> Rows:
-    run = results["pace"]
-
-    def row(title: str, style: str, value: Callable[[str], float]) -> Sequence[str]:
-        then, now = value("release"), value("current")
-        return title, f"{then:{style}}", f"{now:{style}}", f"{now / then:.2f}"
-
-    return [
-        ("measure", "0.1", "this version", "ratio"),
-        row("training, rays/s", ",.0f", lambda side: run[f"{side}_rays_per_second"]),
-        row(
-            "… times stock `phototourism`",
-            ".0f",
-            lambda side: run[f"{side}_rays_per_second"] / run["stock_rays_per_second"],
-        ),
-        row(
-            f"… on {run['current_threads']} threads, times one thread",
-            ".2f",
-            lambda side: run[f"{side}_one_thread_step_ms"] / run[f"{side}_step_ms"],
-        ),
-        row("a frame of 320×240, ms", ".0f", lambda side: run[f"{side}_frame_ms"]),
-        row("from the command to the first step's end, cold, s", ".1f", lambda side: run[f"{side}_cold_seconds"]),
-        row("… warm, s", ".1f", lambda side: run[f"{side}_start_seconds"]),
-        row("… of which importing nerfstudio and the plugin, s", ".1f", lambda side: run[f"{side}_import_seconds"]),
-    ]
+def parts(results: Results) -> str:
+    rows, steps = [], set()
+    for row, (title, _, _) in ABLATIONS.items():
+        runs = [results.get(f"parts-{row}-{scene}") for scene in ABLATED]
+        steps |= {f"{run['steps']:,}" for run in runs if run}
+        if any(runs):
+            rows.append((title, *("{psnr:.2f}, {ssim:.3f}, {holes:.0%}".format(**run) if run else "" for run in runs)))
+    title = f"PSNR, SSIM and holes after {' or '.join(sorted(steps))} steps"
+    return table((title, *(f"`{scene}`" for scene in ABLATED)), rows)
 
 
-def profile(results: Results) -> Rows:
-    run = results["pace"]
-    parts = {
-        "sampling": ("placing samples, and the proposal's loss", "reading the proposal grid's values"),
-        "grid": ("hash grid and its gradient", "moving the table and the encoding"),
-        "density": ("density network and compositing", "its matrix products, for every sample"),
-        "products": ("the other networks", "their matrix products"),
-        "fused": ("fused arithmetic: pixels, rays, sky, occluders, losses", "one operation for each instruction"),
-        "adam": ("Adam", "seven passes over the parameters"),
+def speed(results: Results) -> str:
+    if result := results.get("speed"):
+        result = result | {"times_stock": result["rays_per_second"] / result["stock_rays_per_second"]}
+    rows = {
+        "a training step": "{fused_ms:.0f} ms",
+        "training, in rays a second": "{rays_per_second:,.0f}",
+        "… times nerfstudio's `phototourism`": "{times_stock:.0f}",
+        "rendering a megapixel": "{megapixel_seconds:.1f} s",
     }
-    rows = [
-        (title, f"{run[f'current_{part}_ms']:.1f}", f"{run[f'current_{part}_limit_ms']:.1f}", limit)
-        for part, (title, limit) in parts.items()
-    ]
-    rest = ("Python, and torch's other operations", f"{run['current_rest_ms']:.1f}", "", "")
-    return [("part of a step", "ms", "limit, ms", "what the limit counts"), *rows, rest]
+    return measures(result, rows)
 
 
-def locating(results: Results) -> Rows:
-    run = results["locating"]
-    return [
-        ("measure", "value"),
-        ("mean PSNR from the true poses", f"{run['posed_psnr']:.2f} dB"),
-        ("… from the poses that are found", f"{run['found_psnr']:.2f} dB"),
-        ("photos within 0.5 dB of their true pose", f"{run['within']} of {run['photos']}"),
-        ("the largest loss", f"{run['worst_loss']:.2f} dB"),
-        ("processor time for the first photo", f"{run['first_seconds']:.1f} s"),
-        ("… for each further one, as a median", f"{run['seconds']:.1f} s"),
-        ("photos of Sacré-Cœur that are refused", f"{run['refused']} of {run['others']}"),
-    ]
+def fusion(results: Results) -> str:
+    result, rows = results.get("speed", {}), []
+    titles = {
+        "fused": "as fused kernels",
+        "plain": "as plain torch",
+        "compiled": "through `torch.compile`, after {compile_seconds:.0f} s of compiling",
+    }
+    for mode, title in titles.items():
+        if f"{mode}_ms" in result:
+            quartiles = result.get(f"{mode}_quartiles")
+            ratio = "{1:.2f} ({0:.2f} to {2:.2f})".format(*quartiles) if quartiles else "1"
+            rows.append((title.format(**result), f"{result[f'{mode}_ms']:.0f} ms", ratio))
+    return table(("the functions run", "a step", "times the fused step: median (quartiles)"), rows)
 
 
-def exports(results: Results) -> Rows:
-    styles = {"field_psnr": ".2f", "splat_psnr": ".2f", "splats": ",.0f", "seconds": ".0f"}
-    rows = [
-        (f"`{name}`", *(f"{results[f'exports-{name}'][key]:{style}}" for key, style in styles.items()))
-        for name in EXPORTED
-    ]
-    return [("scene", "field, PSNR", "splats, PSNR", "splats", "seconds on one core"), *rows]
+def locating(results: Results) -> str:
+    rows = {
+        "test photos that are located": "{located} of {photos}",
+        "their mean PSNR from the true poses": "{true_psnr:.2f} dB",
+        "… from the poses that are found": "{found_psnr:.2f} dB",
+        "the largest loss": "{worst_loss:.2f} dB",
+        "time for the first photo": "{first_seconds:.1f} s",
+        "… for each further one, as a median": "{seconds:.1f} s",
+        "photos of Sacré-Cœur that are refused": "{refused} of {others}",
+    }
+    return measures(results.get("locating"), rows)
 
 
-def speed(results: Results) -> Rows:
-    runs = rounds(results, "speed-round{}")
-
-    def measured(key: str, style: str = ",.0f", unit: str = "rays/s") -> str:
-        return spread([run[key] for run in runs], style, unit)
-
-    def ratio(key: str, base: str, style: str) -> str:
-        return spread([run[key] / run[base] for run in runs], style, "times")
-
-    return [
-        ("measure", "value"),
-        ("training, stock `phototourism`", measured("stock_rays_per_second")),
-        ("training, `nerfw`", measured("rays_per_second")),
-        ("… against stock", ratio("rays_per_second", "stock_rays_per_second", ".0f")),
-        ("rendering colour, depth and accumulation", measured("render_rays_per_second")),
-        ("… against training", ratio("render_rays_per_second", "rays_per_second", ".2f")),
-        ("… with normals too", ratio("normals_rays_per_second", "rays_per_second", ".2f")),
-        ("a change of look in the viewer, 320×240", measured("look_seconds", ".2f", "s")),
-        ("`nerfw render`, 120 frames at 320×240, start to finish", measured("flight_seconds", ".0f", "s")),
-        ("`ns-eval`, start to finish", measured("eval_seconds", ".0f", "s")),
-        ("peak memory of training", measured("peak_gb", ".1f", "GB")),
-    ]
+def exports(results: Results) -> str:
+    rows = {
+        "PSNR of the field": "{field_psnr:.2f} dB",
+        "PSNR of the splats": "{splat_psnr:.2f} dB",
+        "splats": "{splats:,}",
+        "time to bake the looks together": "{seconds:.0f} s",
+    }
+    return measures(results.get("exports"), rows)
 
 
-def scale(results: Results) -> Rows:
-    sizes = [rounds(results, "scale-round{}-x1"), rounds(results, "scale-round{}-x10")]
-
-    def measured(key: str, style: str, unit: str) -> list[str]:
-        return [spread([run[key] for run in runs], style, unit) for runs in sizes]
-
-    slowing = [large["step_ms"] / small["step_ms"] for small, large in zip(*sizes, strict=True)]
-    return [
-        ("photos", "380", "3,800"),
-        ("step", *measured("step_ms", ".1f", "ms")),
-        ("… against 380 photos", "", spread(slowing, ".2f", "times")),
-        ("private memory", *measured("private_gb", ".1f", "GB")),
-        ("start with a warm cache, final save and exit", *measured("overhead_seconds", ".0f", "s")),
-        ("building the cache", *measured("cache_seconds", ".1f", "s")),
-    ]
-
-
-def official(results: Results) -> Rows:
-    metrics = ("psnr", "ssim", "ms_ssim", "lpips")
-    rows = [
-        (name.removeprefix("official-"), *(f"{run[key]:.3f}" if key in run else "" for key in metrics))
-        for name, run in results.items()
-        if name.startswith("official-")
-    ]
-    return [("scene", "PSNR", "SSIM", "MS-SSIM", "LPIPS"), *rows] if rows else []
+BLOCKS = {block.__name__: block for block in (machines, scores, rim, official, parts, speed, fusion, locating, exports)}
 
 
 def rewrite(page: Path, results: Results) -> None:
-    text = page.read_text("utf8")
-    scores = (captures, ablation, quality, variants, lego, removal, locating, exports, official)
-    for table in (*scores, sooner, pace, profile, speed, scale):
-        try:
-            rows = table(results)
-        except KeyError:
-            rows = []
-        lines = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
-        body = "\n".join([lines[0], "| --- " * len(rows[0]) + "|", *lines[1:]]) if rows else "Not measured."
-        text = re.sub(rf"(?s)(?<=<!-- {table.__name__} -->\n).*?(?=<!-- end -->)", body + "\n", text, count=1)
-    page.write_text(text, "utf8")
+    def filled(block: re.Match[str]) -> str:
+        return f"<!-- {block[1]} -->\n{BLOCKS[block[1]](results)}<!-- end -->"
+
+    page.write_text(re.sub(r"(?s)<!-- (\w+) -->\n.*?<!-- end -->", filled, page.read_text("utf8")), "utf8")

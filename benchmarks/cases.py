@@ -1,0 +1,91 @@
+"""What is measured, and for how long."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Result = dict[str, Any]
+
+LANDMARK = "brandenburg"
+CAPTURES = ("bonsai", "can", "courthouse", "drone", "office", "south-building")
+
+ABLATED = ("bonsai", "south-building")
+ABLATIONS: dict[str, tuple[str, dict[str, object], tuple[str, ...]]] = {
+    "all": ("all parts", {}, ABLATED),
+    "background": ("no background", {"pipeline.model.parts.background": "off"}, ABLATED),
+    "clouds": ("no clouds", {"pipeline.model.cloud-resolution": 0}, ("south-building",)),
+    "response": ("no camera response", {"pipeline.model.parts.response": "off"}, ABLATED),
+    "occluders": ("no occluders", {"pipeline.model.parts.occluders": "off"}, ABLATED),
+    "guide": ("no guide", {"pipeline.model.loss.guide": 0}, ABLATED),
+    "poses": ("poses refined", {"pipeline.model.parts.poses": "nerfw_ns.fields.poses:RigidPoses"}, ABLATED),
+}
+"""Each row's title, its settings and its scenes."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    capture_minutes: float = 3
+    landmark_minutes: float = 10
+    official_steps: int | None = None
+    """None leaves the method's own."""
+    ablation_steps: int = 600
+    ablations_at_once: int = 2
+    """Each has one thread. They run by steps, so sharing the machine changes no score."""
+    warm_up_steps: int = 110
+    """Before steps are timed. The first hundred all train the proposal grid, and are slower for it."""
+    rounds: int = 70
+    """Of one block of steps in each way of running the fused functions."""
+    compiles: bool = True
+    """Whether `torch.compile` is one of those ways."""
+    stock_steps: int = 3
+    frames: int = 5
+    most_new_photos: int | None = None
+    """Of each place. None takes all."""
+    export_quality: str = "normal"
+
+
+SMOKE = Budget(
+    capture_minutes=0.05,
+    landmark_minutes=0.5,
+    official_steps=8,
+    ablation_steps=8,
+    ablations_at_once=1,
+    warm_up_steps=4,
+    rounds=3,
+    compiles=False,
+    stock_steps=1,
+    frames=1,
+    most_new_photos=2,
+    export_quality="draft",
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    function: str
+    """As `module:name`, which only a worker imports. It takes the case's folder and the `arguments`."""
+    arguments: tuple[Any, ...]
+    one_thread: bool = False
+    """It may share the machine, and its process, with others of its kind."""
+
+
+def cpu_cases(data: Path, output: Path, budget: Budget) -> list[Case]:
+    landmark, captures, trained = data / LANDMARK, data / "captures", output / f"scores-{LANDMARK}"
+    cases = [Case(f"scores-{name}", "scores:timed", (captures / name, budget.capture_minutes)) for name in CAPTURES]
+    cases += [
+        Case(trained.name, "scores:landmark", (landmark, budget.landmark_minutes)),
+        Case("locating", "locating:measure", (trained, landmark, data / "sacre-coeur-photos", budget.most_new_photos)),
+        Case("exports", "exports:measure", (trained, budget.export_quality)),
+        Case("speed", "speed:measure", (landmark, budget)),
+    ]
+    for row, (_, settings, scenes) in ABLATIONS.items():
+        for scene in scenes:
+            arguments = (captures / scene, settings, budget.ablation_steps)
+            cases.append(Case(f"parts-{row}-{scene}", "scores:ablated", arguments, one_thread=True))
+    return cases
+
+
+def official_cases(folder: Path, budget: Budget) -> list[Case]:
+    scenes = sorted(path for path in folder.glob("*") if path.is_dir())
+    return [Case(f"official-{scene.name}", "scores:official", (scene, budget.official_steps)) for scene in scenes]

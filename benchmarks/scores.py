@@ -1,0 +1,69 @@
+"""Training a scene, and scoring its held-out photos."""
+
+import resource
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from cases import Result
+
+import nerfw_ns
+from nerfw_ns.evaluation.scoring import score_photo
+from nerfw_ns.storage import load_file
+
+VALIDATION_EVERY = 7
+POINTER = "run.txt"
+"""In a case's folder. It names the last run that was finished there."""
+
+
+def timed(folder: Path, scene: Path, minutes: float) -> Result:
+    run = nerfw_ns.train(scene, output_dir=folder, max_minutes=minutes)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    (folder / POINTER).write_text(str(run.folder), "utf8")
+    return score(run, "test") | extent(run) | {"minutes": minutes, "peak_gb": peak / 1e9}
+
+
+def landmark(folder: Path, scene: Path, minutes: float) -> Result:
+    """Also without the rim. The run is opened anew for that, so that the test photos' looks are fitted again."""
+    result, run = timed(folder, scene, minutes), last_run(folder)
+    with torch.no_grad():
+        run.pipeline.model.response.rim.zero_()
+    return result | {f"rimless_{name}": value for name, value in score(run, "test").items()}
+
+
+def ablated(folder: Path, scene: Path, settings: dict[str, object], steps: int) -> Result:
+    """On validation photos, so that settings may be chosen by it."""
+    flags = {"output_dir": folder, "max_num_iterations": steps, "validation_every": VALIDATION_EVERY}
+    run = nerfw_ns.train(scene, settings=settings, **flags)
+    return score(run, "val") | extent(run)
+
+
+def official(folder: Path, scene: Path, steps: int | None) -> Result:
+    budget = {} if steps is None else {"max_num_iterations": steps}
+    run = nerfw_ns.train(scene, output_dir=folder, downscale_factor=1, **budget)
+    return run.score() | extent(run)
+
+
+def last_run(folder: Path) -> nerfw_ns.Run:
+    if not (folder / POINTER).exists():
+        raise nerfw_ns.InputError(f"{folder} holds no finished run. Add {folder.name} to --only.")
+    return nerfw_ns.open_run((folder / POINTER).read_text("utf8"))
+
+
+def score(run: nerfw_ns.Run, split: str) -> Result:
+    """PSNR and SSIM as `ns-eval` gives them, and the share of pixels that have no surface."""
+    pipeline, rows = run.pipeline, []
+    for photo in pipeline.scene.splits[split]:
+        layers = pipeline.render_photo(photo)
+        scores = score_photo(layers["rgb"], pipeline.pixels(photo), pipeline.scene.protocol)
+        rows.append([scores["psnr"], scores["ssim"], (layers["accumulation"] < 0.5).float().mean().item()])
+    return dict(zip(("psnr", "ssim", "holes"), np.mean(rows, 0).tolist(), strict=True))
+
+
+def extent(run: nerfw_ns.Run) -> Result:
+    """How many steps it took, and the size of its median photo."""
+    sizes = [(int(camera.width), int(camera.height)) for camera in map(run.camera, run.photos("train"))]
+    width, height = sorted(sizes, key=np.prod)[len(sizes) // 2]
+    checkpoint = load_file(max(run.folder.glob("nerfstudio_models/*.ckpt")))
+    return {"steps": checkpoint["step"] + 1, "width": width, "height": height}
