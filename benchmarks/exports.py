@@ -17,11 +17,11 @@ from scores import last_run
 
 import nerfw_ns
 from nerfw_ns.evaluation.scoring import score_photo
-from nerfw_ns.export.baking import bake
 from nerfw_ns.export.coordinates import Frame
 from nerfw_ns.export.options import QUALITIES
 from nerfw_ns.export.ply import write_ply
-from nerfw_ns.rendering.sampled_views import survey
+from nerfw_ns.export.splat_fitting import fit_splats
+from nerfw_ns.export.virtual_views import render_views
 
 MODULES = Path(__file__).resolve().parents[1] / "node_modules"
 PHOTOS = 3
@@ -52,13 +52,14 @@ window.draw = async ([pose, focal, width, height]) => {
 
 
 def measure(folder: Path, trained: Path, quality: str) -> Result:
-    """Each test photo needs splats in its own look. `Run.export` would bake once for each, so they are baked together
+    """Each test photo needs splats in its own look. `Run.export` would fit once for each, so they are fitted together
     here, as for a page, and written apart."""
     run, effort = last_run(trained), QUALITIES[quality]
     names = run.photos("test")
     names = [names[at] for at in np.linspace(0, len(names) - 1, PHOTOS).round().astype(int)]
     looks, started = [torch.tensor(run.look(name)) for name in names], time.perf_counter()
-    splats = bake(survey(run.pipeline.model, looks, None, effort.views, effort.side), effort.steps, effort.splats)
+    views = render_views(run.pipeline.model, looks, None, effort.views, effort.side)
+    splats = fit_splats(views, effort.steps, effort.splats)
     seconds, scores = time.perf_counter() - started, []
     for name, colours in zip(names, splats.colours.split(3, -1), strict=True):
         write_ply(folder / "scene.ply", splats._replace(colours=colours), Frame(np.eye(3), SCALE, np.zeros(3)))

@@ -121,7 +121,7 @@ def exports(results: Results) -> str:
         "PSNR of the field": "{field_psnr:.2f} dB",
         "PSNR of the splats": "{splat_psnr:.2f} dB",
         "splats": "{splats:,}",
-        "time to bake the looks together": "{seconds:.0f} s",
+        "time to fit the three looks together": "{seconds:.0f} s",
     }
     return measures(results.get("exports"), rows)
 

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 from conftest import REPOSITORY
-from stored_runs import SCENE, stored_run
+from tiny_runs import SCENE, tiny_run
 
 import nerfw_ns
 from nerfw_ns.cli.main import main
@@ -34,7 +34,7 @@ def test_the_manuals_code_runs(tmp_path, monkeypatch):
 
 
 def test_a_run_renders_any_camera_in_any_look(tmp_path):
-    run = nerfw_ns.open_run(str(stored_run(tmp_path)))
+    run = nerfw_ns.open_run(str(tiny_run(tmp_path)))
     day, dusk = "train_000.png", "train_002.png"
     assert np.array_equal(run.render(day)["rgb"], run.pipeline.render_photo(0)["rgb"].numpy())
     camera = run.orbit(5, 16, 12)[3]
@@ -44,7 +44,7 @@ def test_a_run_renders_any_camera_in_any_look(tmp_path):
 
 
 def test_bad_input_raises_and_does_not_exit(tmp_path):
-    run = nerfw_ns.open_run(stored_run(tmp_path))
+    run = nerfw_ns.open_run(tiny_run(tmp_path))
     for attempt, message in (
         (lambda: nerfw_ns.train(SCENE, levels=0), "levels is 0"),
         (lambda: nerfw_ns.train(SCENE, lr=0.1), "grids.optimizer.lr and"),
@@ -59,7 +59,7 @@ def test_bad_input_raises_and_does_not_exit(tmp_path):
 
 
 def test_a_keyword_wins_on_resuming_even_if_it_is_the_default(tmp_path):
-    flags = {"load_dir": str(stored_run(tmp_path)), "output_dir": tmp_path, "max_num_iterations": 101}
+    flags = {"load_dir": str(tiny_run(tmp_path)), "output_dir": tmp_path, "max_num_iterations": 101}
     config = nerfw_ns.train(tmp_path / "scene", sparse_share=0.125, backend="auto", **flags).pipeline.config
     assert (config.model.backend, config.datamanager.train_num_rays_per_batch) == ("auto", 256)
 
@@ -75,7 +75,7 @@ def test_the_package_and_capture_import_without_nerfstudio():
 
 
 def test_a_frame_in_the_way_is_refused_before_any_is_rendered(tmp_path, monkeypatch):
-    run = nerfw_ns.open_run(stored_run(tmp_path))
+    run = nerfw_ns.open_run(tiny_run(tmp_path))
     (tmp_path / "frames").mkdir()
     (tmp_path / "frames/frame_00001.png").write_text("a photo")
     monkeypatch.setattr("nerfw_ns.rendering.views.ViewRenderer.render", lambda *_, **__: pytest.fail("rendered"))
@@ -84,7 +84,7 @@ def test_a_frame_in_the_way_is_refused_before_any_is_rendered(tmp_path, monkeypa
 
 
 def test_outputs_can_go_below_the_home_folder(tmp_path, monkeypatch):
-    config, home = stored_run(tmp_path), tmp_path / "home"
+    config, home = tiny_run(tmp_path), tmp_path / "home"
     home.mkdir()
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.chdir(tmp_path)

@@ -5,7 +5,7 @@ import json
 import shutil
 
 import pytest
-from stored_runs import stored_run
+from tiny_runs import tiny_run
 from training import TINY
 
 import nerfw_ns
@@ -17,7 +17,7 @@ from nerfw_ns.scene import Scene
 
 @pytest.fixture
 def add_run(tmp_path):
-    original = stored_run(tmp_path)
+    original = tiny_run(tmp_path)
 
     def add(name, psnr, seed=1, depth=0.03, width=40, **facts):
         run = shutil.copytree(original, tmp_path / "runs" / name)

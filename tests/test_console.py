@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import tyro
 from nerfstudio.scripts.eval import ComputePSNR
-from stored_runs import SCENE, stored_run
+from tiny_runs import SCENE, tiny_run
 from training import ns_train
 
 from nerfw_ns.engine.budget import Budget
@@ -56,7 +56,7 @@ def test_a_log_gets_a_line_for_each_tenth_and_at_least_one_a_minute(capsys):
 
 
 def test_ns_eval_prints_its_scores(tmp_path, capsys):
-    ComputePSNR(stored_run(tmp_path) / "config.yml", tmp_path / "scores.json").main()
+    ComputePSNR(tiny_run(tmp_path) / "config.yml", tmp_path / "scores.json").main()
     scores, printed = json.loads((tmp_path / "scores.json").read_text())["results"], capsys.readouterr().out
     assert re.search(rf"Mean of 2 +{scores['psnr']:.2f} +{scores['ssim']:.3f}", printed) and "test_001.png" in printed
 

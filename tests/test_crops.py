@@ -7,7 +7,7 @@ import pytest
 import torch
 from nerfstudio.model_components.renderers import background_color_override_context
 from run_copies import camera_path, frames_of, nerfw
-from stored_runs import stored_run
+from tiny_runs import tiny_run
 
 from nerfw_ns.engine.runs import open_run
 from nerfw_ns.rendering.camera_path import read_camera_path
@@ -15,7 +15,7 @@ from nerfw_ns.rendering.camera_path import read_camera_path
 
 @pytest.mark.parametrize("method", ["nerfw", "nerfw-paper"])
 def test_it_shows_where_the_crop_holds_nothing_in_our_command_and_in_the_hosts(tmp_path, method):
-    config, path, frames = stored_run(tmp_path, method) / "config.yml", tmp_path / "path.json", []
+    config, path, frames = tiny_run(tmp_path, method) / "config.yml", tmp_path / "path.json", []
     for name, colour in (("orange", (255, 128, 0)), ("black", (0, 0, 0))):
         crop = {
             "crop_center": [0, 0, 0],

@@ -9,10 +9,10 @@ from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParserConfig
 from nerfstudio.data.dataparsers.phototourism_dataparser import PhototourismDataParserConfig
 from PIL import Image
 from training import TINY, config_for
+from true_surface import LANDMARK_SIZE, surface_distance
 
-from nerfw_ns.data.ground import find_ground
-from nerfw_ns.demo.landmark import LANDMARK_SIZE, surface_distance
 from nerfw_ns.engine.runs import open_run, train
+from nerfw_ns.fields.ground import find_ground
 from nerfw_ns.rays import RayCaster
 
 

@@ -4,9 +4,10 @@ import numpy as np
 import pycolmap
 import pytest
 from PIL import Image
+from true_surface import LANDMARK_SIZE, surface_distance
 
 from nerfw_ns.demo.generate import generate_scene
-from nerfw_ns.demo.landmark import LANDMARK_SIZE, MODEL_SCALE, surface_distance, to_model
+from nerfw_ns.demo.landmark import MODEL_SCALE, to_model
 from nerfw_ns.errors import InputError
 
 

@@ -15,10 +15,11 @@ import torch.nn.functional as F
 import trimesh
 from PIL import Image
 from run_copies import DAY, copy_run, gap, nerfw, rename_photos, warmth
+from true_surface import LANDMARK_SIZE, surface_distance
 
 import nerfw_ns
 from nerfw_ns.capture.colmap import read_model
-from nerfw_ns.demo.landmark import LANDMARK_SIZE, MODEL_SHIFT, surface_distance
+from nerfw_ns.demo.landmark import MODEL_SHIFT
 from nerfw_ns.export import page
 from nerfw_ns.export.options import MOST_LOOKS
 from nerfw_ns.export.splats import Splats

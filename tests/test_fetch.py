@@ -6,7 +6,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from stored_runs import SCENE
+from tiny_runs import SCENE
 
 from nerfw_ns.capture.collection import read_collection
 from nerfw_ns.cli import fetch

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from run_copies import nerfw
-from stored_runs import contents, stored_run
+from tiny_runs import contents, tiny_run
 
 import nerfw_ns
 from nerfw_ns.cli.main import main
@@ -61,7 +61,7 @@ def test_discarding_stays_inside_the_claimed_folder(tmp_path):
 
 
 def test_no_command_overwrites_a_file_of_the_users(tmp_path):
-    run = stored_run(tmp_path)
+    run = tiny_run(tmp_path)
     for name in ("plates/matte/train_001.png", "eval/eval_img_0001.png", "demo/demo.png", "frames/frame_00001.png"):
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text("the user's")

@@ -15,7 +15,7 @@ from nerfstudio.scripts import render, train
 from nerfstudio.utils import eval_utils, writer
 from nerfstudio.viewer.render_panel import populate_render_tab
 from nerfstudio.viewer.viewer import Viewer
-from stored_runs import stored_run
+from tiny_runs import tiny_run
 
 from nerfw_ns import host
 from nerfw_ns.host.command_line import HOST_RANGES
@@ -40,7 +40,7 @@ def test_the_calls_that_are_read_off_the_stack_keep_their_names(function, name, 
 
 
 def test_opening_a_run_asks_for_its_checkpoints_while_the_path_is_known(tmp_path):
-    run = stored_run(tmp_path)
+    run = tiny_run(tmp_path)
     assert host.opened_config() is None
     seen = []
     eval_utils.eval_setup(run / "config.yml", update_config_callback=lambda c: seen.append(host.opened_config()) or c)

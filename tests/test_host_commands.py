@@ -8,9 +8,10 @@ import torch
 from nerfstudio.scripts.render import DatasetRender, RenderCameraPath, RenderInterpolated, SpiralRender
 from PIL import Image
 from run_copies import DAY, DUSK, camera_path, copy_run, frames_of, gap, nerfw, picture, warmth
+from true_surface import LANDMARK_SIZE, surface_distance
 
 from nerfw_ns.capture.colmap import read_model
-from nerfw_ns.demo.landmark import LANDMARK_SIZE, MODEL_ROTATION, MODEL_SCALE, MODEL_SHIFT, surface_distance
+from nerfw_ns.demo.landmark import MODEL_ROTATION, MODEL_SCALE, MODEL_SHIFT
 
 SMALL_TEXTURE = {"num_pixels_per_side": 128, "target_num_faces": 1500}
 

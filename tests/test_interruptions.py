@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 from run_copies import nerfw
-from stored_runs import stored_run
+from tiny_runs import tiny_run
 
 from nerfw_ns.errors import InputError
 from nerfw_ns.export import writer as export
@@ -25,7 +25,7 @@ def terminate(*_):
 @pytest.fixture
 def make_plates(tmp_path, monkeypatch):
     """Returns the photos that it worked on. With `stop`, SIGTERM comes while the third's plates are written."""
-    run, save = stored_run(tmp_path), plates._save
+    run, save = tiny_run(tmp_path), plates._save
 
     def make(*flags, stop=False):
         made = set()
@@ -64,7 +64,7 @@ def test_stopped_plates_are_made_again_if_a_photo_or_a_plate_has_changed(make_pl
 
 
 def test_a_stopped_export_leaves_nothing(tmp_path, monkeypatch):
-    run = stored_run(tmp_path)
+    run = tiny_run(tmp_path)
     monkeypatch.setattr(export, "render_views", terminate)
     (tmp_path / "to send").mkdir()
     with pytest.raises(SystemExit, match="143"):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import Image
 from run_copies import DAY, DUSK, copy_run, nerfw, rename_photos, warmth
-from stored_runs import stored_run
+from tiny_runs import tiny_run
 
 import nerfw_ns
 
@@ -68,7 +68,7 @@ def test_the_sheet_has_a_row_for_each_light_and_survives_a_damaged_look(config, 
 
 
 def test_saving_under_a_taken_name_keeps_the_earlier_look(tmp_path):
-    run = nerfw_ns.open_run(stored_run(tmp_path))
+    run = nerfw_ns.open_run(tiny_run(tmp_path))
     first, second, third = map(run.look, run.photos("train")[:3])
     for look in (first, second, second, third):
         run.save_look("mine", look)

@@ -10,7 +10,7 @@ from conftest import REPOSITORY
 from PIL import ExifTags, Image
 from run_copies import DAY, DUSK, copy_run, frames_of, gap, nerfw, picture, warmth
 from scipy.spatial.transform import Rotation
-from stored_runs import SCENE, stored_run
+from tiny_runs import SCENE, tiny_run
 
 import nerfw_ns
 from nerfw_ns.capture.lenses import Lens
@@ -111,7 +111,7 @@ def test_relighting_keeps_the_people(run, demo_scene):
 
 @pytest.mark.parametrize("method", ["nerfw", "nerfw-paper"])
 def test_a_photo_in_its_own_look_is_unchanged_by_relighting(tmp_path, method):
-    run = nerfw_ns.open_run(stored_run(tmp_path, method))
+    run = nerfw_ns.open_run(tiny_run(tmp_path, method))
     model, photo = run.pipeline.model, Image.open(SCENE / "dense" / "images" / DAY).convert("RGBA")
     pixels, own = np.array(photo.resize((701, 533))), Located(run.camera(DAY), model.look_of(0))
     assert np.array_equal(relight(model, pixels, own, own.look), pixels[..., :3])

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from stored_runs import stored_run
+from tiny_runs import tiny_run
 from tiny_scenes import tiny_scene
 
 import nerfw_ns
@@ -96,7 +96,7 @@ def test_photos_called_like_frames_are_neither_overwritten_nor_deleted(tmp_path)
 
 
 def test_a_file_in_the_way_is_refused_before_any_work(tmp_path, tmp_path_factory, monkeypatch):
-    run = nerfw_ns.open_run(stored_run(tmp_path_factory.mktemp("stored")))
+    run = nerfw_ns.open_run(tiny_run(tmp_path_factory.mktemp("stored")))
     monkeypatch.setattr(run.pipeline.model, "march", lambda *_: pytest.fail("the path was not refused before the work"))
     for name in ("config.yml", "photo.png", "holiday.mp4"):
         (tmp_path / name).write_text("mine")

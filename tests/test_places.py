@@ -6,8 +6,7 @@ import numpy as np
 from box_scenes import STONE, Box, mottled, photograph, tiles
 from training import train_on
 
-from nerfw_ns.engine.runs import open_run
-from nerfw_ns.plates.writer import make_plates
+import nerfw_ns
 
 TURNS = np.linspace(0, 2 * np.pi, 30, endpoint=False)
 
@@ -15,8 +14,8 @@ TURNS = np.linspace(0, 2 * np.pi, 30, endpoint=False)
 def first_box(tmp_path, *place, steps=400, **options):
     """What a run makes of the pixels of the first box: in the held-out photos, and for the matte in training ones."""
     truth = photograph(tmp_path / "scene", *place, **options)
-    run = open_run(train_on(tmp_path / "scene", tmp_path, steps, log2_entries=15, proposal_resolution=64))
-    rows, mattes = [], []
+    opened = nerfw_ns.open_run(train_on(tmp_path / "scene", tmp_path, steps, log2_entries=15, proposal_resolution=64))
+    run, rows, mattes = opened.pipeline, [], []
     for photo in run.scene.splits["test"]:
         (owner, distance), outputs = truth[run.scene.names[photo]], run.render_photo(photo)
         depth = outputs["depth"][..., 0].numpy() / run.scene.scale
@@ -27,8 +26,8 @@ def first_box(tmp_path, *place, steps=400, **options):
             run.pixels(photo)[..., 1] / 255,
         ]
         rows.append(np.stack(layers)[:, owner == 0])
-    for photo in run.scene.splits["train"][::5]:
-        mattes.append(make_plates(run, photo)["matte"][truth[run.scene.names[photo]][0] == 0] > 127)
+    for name in opened.photos("train")[::5]:
+        mattes.append(opened.plate(name)["matte"][truth[name][0] == 0] > 127)
     opacity, depth_ratio, render, photo = np.concatenate(rows, 1)
     assert len(photo) > 50
     return SimpleNamespace(

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from PIL import Image
 from run_copies import DAY, copy_run, nerfw, picture
-from stored_runs import contents
+from tiny_runs import contents
 from training import TINY, config_for
+from true_surface import LANDMARK_SIZE, surface_distance
 
 from nerfw_ns.capture.colmap import read_model
 from nerfw_ns.capture.stems import output_stems
-from nerfw_ns.demo.landmark import LANDMARK_SIZE, surface_distance
 from nerfw_ns.engine.runs import train
 
 

@@ -10,7 +10,7 @@ import pillow_heif
 import pytest
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 from run_copies import nerfw
-from stored_runs import SCENE, contents, stored_run
+from tiny_runs import SCENE, contents, tiny_run
 from training import TINY
 
 import nerfw_ns
@@ -104,7 +104,7 @@ def test_loose_photos_are_taken_in_with_harmless_tags(tmp_path, name, orientatio
 
 @pytest.fixture
 def run(tmp_path):
-    run = stored_run(tmp_path)
+    run = tiny_run(tmp_path)
     for photo in (tmp_path / "scene").rglob("train_*.png"):
         tell_all(photo, Image.open(photo).copy())
     return run
@@ -151,7 +151,7 @@ def files_that_say(word, folder):
 def test_only_config_yml_names_the_machines_folders(tmp_path, monkeypatch):
     home = tmp_path / "SECRET"
     monkeypatch.setenv("TORCH_HOME", str(home / "torch"))
-    earlier, scene = stored_run(home), home / "scene"
+    earlier, scene = tiny_run(home), home / "scene"
     small = {"max_num_iterations": 2, "train_num_rays_per_batch": 64, **TINY}
     for options in (small, {"load_dir": earlier, "max_num_iterations": 101}):
         run = nerfw_ns.train(scene, output_dir=home / "outputs", **options)
@@ -167,7 +167,7 @@ def test_only_config_yml_names_the_machines_folders(tmp_path, monkeypatch):
 
 def test_photos_far_from_the_data_are_found_again_without_being_named(tmp_path):
     photos = shutil.copytree(next(SCENE.rglob("images")), tmp_path / "SECRET")
-    posed = nerfw_ns.open_run(stored_run(tmp_path / "stored")).pipeline.scene
+    posed = nerfw_ns.open_run(tiny_run(tmp_path / "stored")).pipeline.scene
     frames = [
         {"file_path": str(photos / name), "transform_matrix": [*pose.tolist(), [0, 0, 0, 1]], "fl_x": 40}
         for name, pose in zip(posed.names, posed.cameras.camera_to_worlds, strict=True)

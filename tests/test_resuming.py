@@ -10,7 +10,7 @@ import torch
 from filelock import FileLock
 from PIL import Image
 from run_copies import read_config
-from stored_runs import contents, stored_run
+from tiny_runs import contents, tiny_run
 from tiny_scenes import tiny_scene
 from training import TINY, config_for, ns_train
 
@@ -21,7 +21,7 @@ from nerfw_ns.engine.runs import open_run, train
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return stored_run(tmp_path)
+    return tiny_run(tmp_path)
 
 
 def newest(run):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from stored_runs import SCENE, stored_run
+from tiny_runs import SCENE, tiny_run
 from training import command, config_for, ns_train
 
 from nerfw_ns.engine.runs import open_run, train
@@ -96,7 +96,7 @@ def test_any_settings_train_or_get_their_sentence(drawn):
 
 
 def test_a_config_that_is_cut_anywhere_is_named(tmp_path):
-    config = stored_run(tmp_path) / "config.yml"
+    config = tiny_run(tmp_path) / "config.yml"
     text = config.read_text()
     for length in (0, *range(30, len(text), 499), text.rindex("vis:"), len(text) - 4):
         config.write_text(text[:length])

@@ -14,7 +14,7 @@ import pytest
 import torch
 import yaml
 from nerfstudio.cameras.camera_optimizers import CameraOptimizerConfig
-from stored_runs import stored_run
+from tiny_runs import tiny_run
 from training import ns_train
 
 import nerfw_ns
@@ -36,7 +36,7 @@ def edit(run, old, new):
 
 @pytest.fixture
 def run(tmp_path):
-    return stored_run(tmp_path)
+    return tiny_run(tmp_path)
 
 
 def test_no_way_of_opening_a_run_makes_its_call(run, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 import viser
 from nerfstudio.configs.base_config import ViewerConfig
 from nerfstudio.viewer.viewer import Viewer
-from stored_runs import stored_run
+from tiny_runs import tiny_run
 
 from nerfw_ns.engine.runs import open_run
 from nerfw_ns.host.socket import is_welcome, refuse_strangers
@@ -37,7 +37,7 @@ def status(*request):
 
 
 def test_a_viewer_answers_only_its_own_page(tmp_path, monkeypatch):
-    pipeline = open_run(stored_run(tmp_path))
+    pipeline = open_run(tiny_run(tmp_path))
     (tmp_path / "private.txt").write_text("private")
     viewer = Viewer(ViewerConfig(websocket_host="127.0.0.1"), tmp_path / "log", tmp_path, pipeline, train_lock=Lock())
     server = viewer.viser_server

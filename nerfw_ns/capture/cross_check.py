@@ -25,7 +25,7 @@ class Matching:
     colour_photos: int = 5
     """Photos whose colours are compared with the points'."""
     cells: int = 48
-    """A photo is cut into this many rows and columns, and only the nearest point in each cell is taken to be visible."""
+    """A photo is cut into this many rows and columns, and only the nearest point in each cell counts as visible."""
     fewest_points: int = 20
     """A photo with fewer visible points says nothing about colours."""
     tried_pairs: int = 8

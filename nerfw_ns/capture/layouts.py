@@ -21,7 +21,7 @@ from nerfw_ns.errors import InputError
 _MODEL_PLACES = ("dense/sparse", "dense/0/sparse", "sparse", "colmap/sparse", "colmap", ".")
 """In order of preference: undistorted photos come first."""
 _LARGEST_SHRINKING, _OFF_CENTRE = 16, 0.08
-"""Principal points give a shrunk size away if all are within this share of a whole multiple of their photos' centres."""
+"""Sizes were shrunk if all principal points are within this share of a whole multiple of their photos' centres."""
 _WHITE_LEVEL = 250
 _AIMED_COSINE = 0.8
 """A camera points at the origin if its axis is this nearly parallel to the line to it."""

@@ -195,6 +195,3 @@ def _undistorted(
 
 def resized_mask(mask: Bool[np.ndarray, "H W"], size: tuple[int, int]) -> Bool[np.ndarray, "h w"]:
     return np.asarray(Image.fromarray(mask.astype(np.uint8) * 255).resize(size, Image.Resampling.BOX)) > 127
-
-
-_load_mask, _opened, _resized_mask = load_mask, open_image, resized_mask  # Until plates/photo_files.py is renamed.

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from nerfw_ns.capture.records import Photo, SplitRecords
 from nerfw_ns.data.cache import PhotoCache
-from nerfw_ns.data.ground import find_ground
 from nerfw_ns.evidence import gather_evidence
+from nerfw_ns.fields.ground import find_ground
 from nerfw_ns.scene import Scene, numbered_cameras
 
 STORED_POINTS = 32768

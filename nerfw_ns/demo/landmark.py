@@ -1,4 +1,4 @@
-"""The demo's temple, and how far any point is from it.
+"""The demo's temple.
 
 The site is in metres, with z up, the ground at z = 0 and the temple's door facing -y. The written model
 is in other coordinates, turned, shifted and scaled as arbitrarily as a real reconstruction's.
@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from nerfw_ns.demo import materials
@@ -18,8 +17,6 @@ MODEL_ROTATION = Rotation.from_euler("xyz", [98, 31, -7], degrees=True).as_matri
 MODEL_SCALE = 0.37
 """Model units per metre."""
 MODEL_SHIFT = np.array([4.2, -1.3, 9.5])
-LANDMARK_SIZE = 12.0 * MODEL_SCALE
-"""The temple's width in the model's units. Its depth and height are about the same."""
 GROUND_RADIUS = 40.0
 """In metres. Beyond it, hills and sky are infinitely far."""
 
@@ -31,19 +28,6 @@ class Part(NamedTuple):
 
 def to_model(points: Float[np.ndarray, "*point 3"]) -> Float[np.ndarray, "*point 3"]:
     return MODEL_SCALE * points.astype(np.float64) @ MODEL_ROTATION.T + MODEL_SHIFT
-
-
-def surface_distance(points: ArrayLike) -> Float[np.ndarray, " point"]:
-    """From `[point, 3]` points to the nearest true surface, ground included, all in the written model's units.
-
-    Exact in the open air and under the ground. Inside the temple it is the depth within one of its blocks.
-    """
-    site = ((np.asarray(points, np.float64) - MODEL_SHIFT) @ MODEL_ROTATION / MODEL_SCALE).T
-    signed = np.full(site.shape[1], np.inf)
-    for part in PARTS:
-        signed = np.minimum(signed, part.solid.signed_distance(site))
-    to_ground = np.hypot(site[2], np.maximum(np.hypot(site[0], site[1]) - GROUND_RADIUS, 0))
-    return MODEL_SCALE * np.minimum(np.abs(signed), to_ground)
 
 
 def _temple() -> tuple[Part, ...]:

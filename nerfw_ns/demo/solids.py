@@ -1,4 +1,4 @@
-"""Convex solids that can be hit by rays and measured against.
+"""Convex solids that can be hit by rays.
 
 Vectors are stored axis first, `[3, ...]`, which numpy handles several times faster than `[..., 3]`.
 All rays of a call share one origin, outside the solid. `hit` gives the distance along each, or infinity.
@@ -65,16 +65,6 @@ class Prism:
         normals, offsets = self._planes
         return normals[(normals @ points - offsets[:, None]).argmax(0)].T
 
-    def signed_distance(self, points: Float[np.ndarray, "3 point"]) -> Float[np.ndarray, " point"]:
-        normals, offsets = self._planes
-        heights = normals @ points - offsets[:, None]
-        starts = np.array(self.outline)[:, :, None]
-        edges = np.roll(starts, -1, axis=0) - starts
-        relative = points[::2] - starts
-        along = ((relative * edges).sum(1, keepdims=True) / (edges**2).sum(1, keepdims=True)).clip(0, 1)
-        to_outline = np.linalg.norm(relative - along * edges, axis=1).min(0)
-        return _extruded(np.copysign(to_outline, heights[:-2].max(0)), heights[-2:].max(0))
-
 
 @dataclass(frozen=True)
 class Cylinder:
@@ -100,14 +90,10 @@ class Cylinder:
     def normal(self, points: Float[np.ndarray, "3 point"]) -> Float[np.ndarray, "3 point"]:
         return normalised(np.stack([points[0] - self.x, points[1] - self.y, 0 * points[2]]))
 
-    def signed_distance(self, points: Float[np.ndarray, "3 point"]) -> Float[np.ndarray, " point"]:
-        radial = np.hypot(points[0] - self.x, points[1] - self.y) - self.radius
-        return _extruded(radial, np.maximum(self.bottom - points[2], points[2] - self.top))
-
 
 @dataclass(frozen=True)
 class Ellipsoid:
-    """Aligned with the axes. `signed_distance` is exact for a sphere and otherwise too small."""
+    """Aligned with the axes."""
 
     centre: Triple
     radii: Triple
@@ -125,10 +111,6 @@ class Ellipsoid:
     def normal(self, points: Float[np.ndarray, "3 point"]) -> Float[np.ndarray, "3 point"]:
         return normalised((points - vector(*self.centre)[:, None]) / vector(*self.radii)[:, None] ** 2)
 
-    def signed_distance(self, points: Float[np.ndarray, "3 point"]) -> Float[np.ndarray, " point"]:
-        squeezed = (points - vector(*self.centre)[:, None]) / vector(*self.radii)[:, None]
-        return (np.linalg.norm(squeezed, axis=0) - 1) * min(self.radii)
-
 
 Solid = Prism | Cylinder | Ellipsoid
 
@@ -141,8 +123,3 @@ def _hit_unit_ball(origin: Float[np.ndarray, " axis"], directions: Float[np.ndar
     clearance = 1 - ((origin + closest * directions) ** 2).sum(0)
     distance = closest - np.sqrt(np.maximum(clearance, 0) / squared_speed)
     return np.where((clearance > 0) & (distance > 0), distance, np.inf)
-
-
-def _extruded(across: Scalars, along: Scalars) -> Scalars:
-    """Signed distance to a drawn-out shape, from those to its outline and to its two ends."""
-    return np.hypot(np.maximum(across, 0), np.maximum(along, 0)) + np.minimum(np.maximum(across, along), 0)

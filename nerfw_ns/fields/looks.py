@@ -8,6 +8,9 @@ from torch import Tensor, nn
 from nerfw_ns.fields.parts import Likeness
 from nerfw_ns.scene import Scene
 
+FAIR_BLUENESS, FAIR_SKY, FAIR_SUBJECT = 0.25, 0.6, 0.5
+"""Of a photo in fair weather: blue less red in its upper half, that half's brightness, and the lower half's."""
+
 
 class Looks(nn.Module):
     """With appearance switched off every look is zero, and stays so."""
@@ -53,5 +56,7 @@ def _pleasant_photos(scene: Scene) -> Int64[Tensor, " photo"]:
     scores = []
     for photo in range(len(scene.thumbnails)):
         top, bottom = (half.mean((0, 1)) / 255 for half in np.array_split(scene.thumbnail(photo), 2))
-        scores.append(min(top[2] - top[0], 0.25) - abs(top.mean() - 0.6) - abs(bottom.mean() - 0.5))
+        scores.append(
+            min(top[2] - top[0], FAIR_BLUENESS) - abs(top.mean() - FAIR_SKY) - abs(bottom.mean() - FAIR_SUBJECT)
+        )
     return torch.tensor(scores).topk(max(1, len(scores) // 10)).indices

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 DEPTHS = 24
 """At which a patch's ray is looked for in another photo, evenly in inverse distance."""
+RAY_TOLERANCE = 1.5
+"""A patch lies on a ray if it is within so many patches of it."""
 MUTUAL_SHARE = 0.9
 """A match counts only if it has this share of the similarity of the matched patch's own best match."""
 FITTING_STEPS, FITTING_BATCH, FITTING_RATE = 150, 1024, 1e-2
@@ -30,7 +32,7 @@ def epipolar_similarity(patches: Patches, other: Patches, distance: float) -> Fl
     distances = distance / torch.linspace(0.01, 8, DEPTHS, device=other.origin.device)[:, None, None]
     towards = F.normalize(patches.origin + patches.directions.flatten(0, 1) * distances - other.origin, dim=-1)
     width = other.directions[len(other.directions) // 2].diff(dim=0).norm(dim=-1).max()
-    on_ray = (towards @ other.directions.flatten(0, 1).T).amax(0) > (1.5 * width).cos()
+    on_ray = (towards @ other.directions.flatten(0, 1).T).amax(0) > (RAY_TOLERANCE * width).cos()
     here, there = patches.features.flatten(0, 1), other.features.flatten(0, 1)
     mean = torch.cat([here, there]).mean(0)
     similarity = F.normalize(here - mean, dim=-1) @ F.normalize(there - mean, dim=-1).T

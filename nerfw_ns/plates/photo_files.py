@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool
 from PIL import ExifTags, Image
 
-from nerfw_ns.capture.photos import _load_mask, _opened, _resized_mask, read_header
+from nerfw_ns.capture.photos import load_mask, open_image, read_header, resized_mask
 from nerfw_ns.capture.records import MaskReading, Photo
 from nerfw_ns.capture.tags import harmless_tags
 from nerfw_ns.errors import InputError
@@ -35,8 +35,8 @@ def read_mask(path: Path | None, photo: Photo, size: tuple[int, int]) -> Bool[np
     if path is None:
         return np.zeros(size[::-1], bool)
     header = read_header(photo.path)
-    mask = _load_mask(path, header.size(photo.orientation), header.orientation, photo.orientation, MaskReading())
-    return _resized_mask(mask, size)
+    mask = load_mask(path, header.size(photo.orientation), header.orientation, photo.orientation, MaskReading())
+    return resized_mask(mask, size)
 
 
 def metadata(photo: Photo, keep_position: bool) -> dict[str, dict[str, Any]]:
@@ -44,7 +44,7 @@ def metadata(photo: Photo, keep_position: bool) -> dict[str, dict[str, Any]]:
     turn = Image.Exif()
     turn[ExifTags.Base.Orientation] = orientation = read_header(photo.path).orientation if photo.orientation == 1 else 1
     plain = {"exif": turn.tobytes()}
-    with _opened(photo.path) as file:
+    with open_image(photo.path) as file:
         coloured = plain | {"icc_profile": file.info.get("icc_profile") if file.mode in ("RGB", "RGBA", "P") else None}
         tagged = coloured | {"exif": harmless_tags(file, orientation, keep_position)}
     return {"matte": plain, "unseen": plain, "static": coloured, "cleaned": tagged}

@@ -69,8 +69,7 @@ SETTINGS = GroupSettings()
 
 
 def is_outdoors(scene: Scene) -> bool:
-    """A run of format 1 does not know, and has a sky anywhere."""
-    return not scene.bounded and (scene.open_sky is None or bool(scene.open_sky.any()))
+    return not scene.bounded and bool(scene.open_sky.any())
 
 
 @dataclass
