@@ -44,10 +44,11 @@ class FusedAdamConfig(AdamOptimizerConfig):
 
 @dataclass
 class Schedule(PrintableConfig):
-    """A learning rate's course over the whole run."""
+    """How a learning rate changes over the whole run."""
 
     shape: Literal["cosine", "exponential", "plateau"] = "cosine"
-    """How it falls. A plateau holds the first rate for 60% of the run, and then falls in a straight line."""
+    """How it falls. A plateau holds the first rate for 60% of the run, and then falls in a straight line. In a short
+    run that learns more than a cosine does."""
     final: Annotated[float, Range(0.0, 1.0)] = 0.02
     """The last rate as a share of the first; 1 keeps it constant."""
     warmup_steps: Annotated[int, Range(0)] = 30

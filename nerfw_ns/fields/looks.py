@@ -56,7 +56,6 @@ def _pleasant_photos(scene: Scene) -> Int64[Tensor, " photo"]:
     scores = []
     for photo in range(len(scene.thumbnails)):
         top, bottom = (half.mean((0, 1)) / 255 for half in np.array_split(scene.thumbnail(photo), 2))
-        scores.append(
-            min(top[2] - top[0], FAIR_BLUENESS) - abs(top.mean() - FAIR_SKY) - abs(bottom.mean() - FAIR_SUBJECT)
-        )
+        badly_lit = abs(top.mean() - FAIR_SKY) + abs(bottom.mean() - FAIR_SUBJECT)
+        scores.append(min(top[2] - top[0], FAIR_BLUENESS) - badly_lit)
     return torch.tensor(scores).topk(max(1, len(scores) // 10)).indices
