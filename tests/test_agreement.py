@@ -170,7 +170,7 @@ def test_only_training_photos_are_looked_at_and_none_is_matched_if_the_colours_f
     monkeypatch.setattr(cross_check, "load_preview", lambda path, *rest: seen.append(path.name) or load(path, *rest))
     collection = read(ROOM.write_json(tmp_path / "a", matrices=ROOM.matrices(np.eye(3))))[0]
     assert seen and set(seen) <= set(collection.split.train)
-    monkeypatch.delattr(cross_check.Witness, "pairs")
+    monkeypatch.delattr(cross_check.PhotoSample, "pairs")
     assert not read(ROOM.write_colmap(tmp_path / "b"))[3]
 
 

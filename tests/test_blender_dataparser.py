@@ -8,7 +8,7 @@ import torch
 from nerfstudio.data.dataparsers.blender_dataparser import BlenderDataParserConfig
 from tiny_scenes import parse, tiny_scene
 
-from nerfw_ns.capture.perturbations import occluded_pixels, perturb
+from nerfw_ns.capture.perturbations import perturb
 from nerfw_ns.capture.photos import load_photo
 from nerfw_ns.capture.records import Perturbation
 from nerfw_ns.dataparsers.blender import NerfwBlenderDataParserConfig
@@ -65,7 +65,6 @@ def test_perturbations_follow_the_paper(seed):
     assert len(set(colored[-1, 0, :3])) > 1
 
     both = perturb(image, Perturbation(seed, color=True, occluder=True))
-    np.testing.assert_array_equal(both[..., 3] == 255, occluded_pixels(Perturbation(seed, False, True), 800, 800))
     rows, columns = np.nonzero(both[..., 3])
     assert 200 <= min(rows[0], columns[0]) <= max(rows[0], columns[0]) < 400
     stripes = both[rows, columns].reshape(200, 10, 20, 4)

@@ -12,7 +12,7 @@ import nerfw_ns
 from nerfw_ns.cli.compare import Compare
 from nerfw_ns.cli.main import main
 from nerfw_ns.errors import InputError
-from nerfw_ns.scene import Scene
+from nerfw_ns.migrations.scene import load_scene
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_a_run_whose_scores_are_of_another_step_is_scored_again(add_run, capsys)
 @pytest.mark.parametrize("change", ["pictures", "poses"])
 def test_scenes_in_folders_of_one_name_are_not_seeds(add_run, change, capsys):
     runs = (add_run("a", 16), add_run("b", 20, seed=2))
-    scene = Scene.load(runs[1])
+    scene = load_scene(runs[1])
     if change == "pictures":
         scene.thumbnails[1] = scene.thumbnails[2]
     else:

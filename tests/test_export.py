@@ -24,7 +24,7 @@ from nerfw_ns.export import page
 from nerfw_ns.export.options import MOST_LOOKS
 from nerfw_ns.export.splats import Splats
 from nerfw_ns.kernels.numba_cpu.splatting import blend
-from nerfw_ns.scene import Scene
+from nerfw_ns.migrations.scene import load_scene
 
 DRAFT = ("--quality", "draft")
 HELD_OUT = "test_001.png"
@@ -224,7 +224,7 @@ def test_a_file_of_the_users_is_left_alone(config, tmp_path):
 
 def test_splats_in_map_coordinates_are_refused_with_the_cure(config, tmp_path):
     far = copy_run(config, tmp_path / "run")
-    scene = Scene.load(far.parent)
+    scene = load_scene(far.parent)
     replace(scene, transform64=scene.exact_transform + torch.tensor([0, 0, 0, 5e6])).save(far.parent)
     with pytest.raises(SystemExit, match="--coordinates upright"):
         nerfw("export", far, tmp_path / "scene.ply")

@@ -218,7 +218,7 @@ def test_a_killed_and_an_interrupted_run_carry_on(door, tmp_path, monkeypatch):
     assert run.returncode == -signal.SIGKILL
     copied = {path: path.stat().st_mtime_ns for path in (scratch / "photos").iterdir()}
 
-    save, sizes = mapping._save, []
+    save, sizes = mapping.save_snapshot, []
 
     def save_then_press_ctrl_c(model, snapshots):
         save(model, snapshots)
@@ -227,7 +227,7 @@ def test_a_killed_and_an_interrupted_run_carry_on(door, tmp_path, monkeypatch):
             raise KeyboardInterrupt
 
     monkeypatch.setattr(mapping, "SNAPSHOT_SECONDS", 0)
-    monkeypatch.setattr(mapping, "_save", save_then_press_ctrl_c)
+    monkeypatch.setattr(mapping, "save_snapshot", save_then_press_ctrl_c)
     with pytest.raises(SystemExit, match="130"):
         Prepare(str(source), out).main()
     assert {path: path.stat().st_mtime_ns for path in copied} == copied

@@ -18,7 +18,7 @@ from playwright.sync_api import expect
 from run_copies import DAY, DUSK, copy_run, frames_of, gap, rename_photos, warmth
 
 from nerfw_ns.cli.main import main
-from nerfw_ns.scene import Scene
+from nerfw_ns.migrations.scene import load_scene
 from nerfw_ns.storage import load_file
 from nerfw_ns.viewer.floor import floor_of
 
@@ -153,7 +153,7 @@ def test_panel_on_a_run_without_its_photos(browser, demo_run, tmp_path):
         path = Path(command[command.index("--camera-path") + 1])
         assert path.parent == config.parent / "camera_paths"
         last = np.reshape(json.loads(path.read_text())["keyframes"][-1]["matrix"], (4, 4))[:3, 3]
-        assert np.append(last, 1) @ floor_of(Scene.load(config.parent)) > -0.02  # Zooming out stayed above ground.
+        assert np.append(last, 1) @ floor_of(load_scene(config.parent)) > -0.02  # Zooming out stayed above ground.
         size = ("--width", between.shape[1], "--height", between.shape[0], "--frames", 1)
         main([*command[1:-1], str(tmp_path / "video"), *map(str, size)])
         assert gap(frames_of(tmp_path / "video")[0], between) < 0.025  # The look and the field of view on screen.

@@ -246,7 +246,11 @@ def _terms(
 def _guide(
     settings: FieldSettings, step: Step, batch: Batch, distance_maps: Tensor, support_maps: Tensor, open_sky: Tensor
 ) -> Float[Tensor, ""]:
-    """How far the rays that cannot be sky end from the distance that the sparse points around them suggest."""
+    """How far the rays that cannot be sky end from the distance that the sparse points around them suggest.
+
+    It raises no PSNR. It is here because without it the pole of `tests/test_places.py` is painted on the wall behind,
+    and because it alone takes depth from a point cloud that does not say which photo saw each point.
+    """
     expected, support = (read_cells(maps, step) for maps in (distance_maps, support_maps))
     belief = settings.guide_far_from_points + (1 - settings.guide_far_from_points) * support
     belief = belief * ((expected * batch.counts[:, 0] > 0) & ~may_be_sky(open_sky, step))
