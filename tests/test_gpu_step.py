@@ -79,12 +79,13 @@ def with_term(trainer, term):
     ],
     ids=["sound", "frozen", "waiting"],
 )
-def test_replayed_steps_train_as_plain_ones_or_are_given_up(demo_scene, tmp_path, term, failure, capsys):
+def test_replayed_steps_train_as_plain_ones_or_are_given_up(demo_scene, tmp_path, term, failure, capsys, monkeypatch):
     plain, replayed = (started(demo_scene, tmp_path / name, steps=200) for name in ("plain", "replayed"))
     for trainer in (plain, replayed):
         trainer.pipeline.model.config.proposal_interval = 2
         with_term(trainer, term)
-    replayed._start_replays(capture=Tape().capture)
+    monkeypatch.setattr("nerfw_ns.engine.cuda_graphs.capture_on_cuda", Tape().capture)
+    replayed._start_replays()
     losses = [[trainer.train_iteration(step).total for step in range(101, 113)] for trainer in (plain, replayed)]
     torch.testing.assert_close(*map(torch.stack, losses))
     torch.testing.assert_close(*(dict(trainer.pipeline.model.named_parameters()) for trainer in (plain, replayed)))

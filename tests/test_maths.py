@@ -6,7 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from nerfw_ns.fields.losses import depth_loss, distortion_loss, matte_loss, uncertainty_terms
+from nerfw_ns.fields.losses import depth_loss, distortion_loss, uncertainty_terms
+from nerfw_ns.fields.occluders import matte_loss
 from nerfw_ns.kernels.reference import Proposal, TorchBackend
 from nerfw_ns.kernels.spacing import Spacing, place, to_grid
 from nerfw_ns.models.base import median_depth

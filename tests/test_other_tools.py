@@ -145,7 +145,7 @@ def llff(tmp_path):
 
 
 def test_llff_poses_are_read_and_kept_by_prepare(llff, tmp_path):
-    collection = prepare_scene(str(llff), tmp_path / "out", 1600)
+    collection = prepare_scene([str(llff)], tmp_path / "out", 1600)
     assert_whole(collection, tmp_path / "out/images")
     assert np.allclose([view.pose for view in collection.layout.reconstruction.views], ROOM.matrices()[:, :3])
     assert 0.3 < np.median(np.linalg.norm(collection.frame.points(ROOM.points), axis=1)) < 1

@@ -146,9 +146,10 @@ def test_a_part_that_is_off_takes_its_parameters_and_terms_with_it(demo_scene, t
     setattr(config.pipeline.model.parts, role, "off")
     run = open_run(train(config))
     assert not any(isinstance(part, kind) for part in run.model.parts())
-    gone = {"background": "clearing", "ground": "open_ground", "occluders": "matte"}.get(role)
     assert read_config(run.run / "config.yml").pipeline.model.use_transient
-    assert gone not in run.training_record().history[0]
+    terms = {"background": "clearing", "ground": "open_ground", "occluders": "matte"}
+    logged = run.training_record().history[0]
+    assert {part for part, term in terms.items() if term in logged} == set(terms) - {role}
     assert run.render_photo(0, normals=True)["rgb"].isfinite().all()
 
 

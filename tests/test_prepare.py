@@ -29,7 +29,7 @@ from nerfw_ns.preparation.workspace import WORK_FOLDER
 def prepared_sacre_coeur(real_data, tmp_path_factory):
     """The scene that `nerfw prepare` makes of 17 tourist photos."""
     out = tmp_path_factory.mktemp("prepared") / "sacre-coeur"
-    Prepare(str(real_data / "sacre-coeur-photos"), out).main()
+    Prepare([str(real_data / "sacre-coeur-photos")], out).main()
     return out
 
 
@@ -47,7 +47,7 @@ def posed(folder, photos):
     (folder / "source").mkdir()
     for name, photo in photos.items():
         photo.save(folder / "source" / name, quality=95)
-    Prepare(str(folder / "source"), folder / "out", feature_size=1100).main()
+    Prepare([str(folder / "source")], folder / "out", feature_size=1100).main()
     return pycolmap.Reconstruction(folder / "out" / "sparse" / "0")
 
 
@@ -154,7 +154,7 @@ def test_photos_as_people_save_them(door, tmp_path):
         (source / name).write_bytes(b"litter")
     before = {path: path.stat().st_mtime_ns for path in source.rglob("*")}
 
-    Prepare(str(source), out, feature_size=800).main()
+    Prepare([str(source)], out, feature_size=800).main()
 
     assert {path: path.stat().st_mtime_ns for path in source.rglob("*")} == before
     assert set(unplaced(out)) == {"sky.jpg", "icon.png", "cut.jpg", "phone.HEIC"}
@@ -193,7 +193,7 @@ def test_too_few_or_unrelated_photos(tmp_path, count, message):
     for number in range(count):
         Image.fromarray(rng.integers(0, 256, (64, 64, 3), np.uint8)).save(source / f"{number}.png")
     with pytest.raises(InputError, match=message):
-        Prepare(str(source), tmp_path / "out").main()
+        Prepare([str(source)], tmp_path / "out").main()
     assert [path.name for path in (tmp_path / "out").iterdir()] == [WORK_FOLDER]
 
 
@@ -201,7 +201,7 @@ def test_a_nearly_full_disk_stops_it_before_colmap_can_abort(door, tmp_path, mon
     usage = shutil.disk_usage(tmp_path)._replace(free=10**6)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with pytest.raises(InputError, match="almost full"):
-        Prepare(str(door[0].parent), tmp_path / "out").main()
+        Prepare([str(door[0].parent)], tmp_path / "out").main()
 
 
 def test_a_killed_and_an_interrupted_run_carry_on(door, tmp_path, monkeypatch):
@@ -229,11 +229,11 @@ def test_a_killed_and_an_interrupted_run_carry_on(door, tmp_path, monkeypatch):
     monkeypatch.setattr(mapping, "SNAPSHOT_SECONDS", 0)
     monkeypatch.setattr(mapping, "save_snapshot", save_then_press_ctrl_c)
     with pytest.raises(SystemExit, match="130"):
-        Prepare(str(source), out).main()
+        Prepare([str(source)], out).main()
     assert {path: path.stat().st_mtime_ns for path in copied} == copied
     assert [path.name for path in out.iterdir()] == [WORK_FOLDER]
 
-    Prepare(str(source), out).main()
+    Prepare([str(source)], out).main()
     assert sizes[:5] == [3, 4, 5, 6, 7]
     assert len(read_collection(out).shots) == 7
     assert not scratch.exists()

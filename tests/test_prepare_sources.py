@@ -43,7 +43,7 @@ def pack(posed, folder, kind):
 
 
 def prepare(source, out):
-    Prepare(str(source), out).main()
+    Prepare([str(source)], out).main()
 
 
 def archive_of(path, files):

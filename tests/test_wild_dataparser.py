@@ -369,8 +369,8 @@ def test_transforms_json_takes_points_from_its_ply(tmp_path, form):
     expected = outputs.dataparser_scale * (scene.points @ transform[:, :3].T + transform[:, 3])
     np.testing.assert_allclose(records.points, expected, atol=1e-4)
     os.truncate(tmp_path / "points.ply", 400)
-    with pytest.raises(InputError, match=r"points\.ply is damaged"):
-        parse(tmp_path)
+    _, records = parse(tmp_path)
+    assert records.points is None and any("points.ply is damaged" in warning for warning in records.warnings)
 
 
 @pytest.mark.parametrize(

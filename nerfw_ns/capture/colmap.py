@@ -17,7 +17,7 @@ from nerfw_ns.capture import colmap_binary, colmap_text
 from nerfw_ns.capture.colmap_tables import ImageRow, PointTable, damaged
 from nerfw_ns.capture.limits import MAX_COORDINATE
 from nerfw_ns.capture.names import children
-from nerfw_ns.capture.ply import read_ply
+from nerfw_ns.capture.ply import with_points_from
 from nerfw_ns.capture.reconstruction import Reconstruction, View
 from nerfw_ns.capture.text import checked_name
 from nerfw_ns.errors import InputError
@@ -61,10 +61,7 @@ def read_model(folder: Path) -> Reconstruction:
     poses = _camera_to_world(np.array([row.pose for row in rows]))
     if ply is not None and not len(table.ids):  # It has no ids, by which keypoints could refer to its points.
         bare = [View(name, lenses[row.camera_id], pose) for name, row, pose in zip(names, rows, poses, strict=True)]
-        try:
-            return Reconstruction(images_path, bare, *read_ply(ply), points_file=ply)
-        except ImportError as error:  # Training starts without trimesh.
-            return Reconstruction(images_path, bare).warned(f"Going on without the points in {ply}: {error}.")
+        return with_points_from(ply, Reconstruction(images_path, bare))
     if sees_points and not len(table.ids) and reader is colmap_text:
         raise damaged(points_path, f"it holds no point, but {images_path.name} refers to some")
 

@@ -1,6 +1,7 @@
 """The vertices of a .ply point cloud."""
 
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +9,20 @@ from jaxtyping import Float, UInt8
 
 from nerfw_ns.capture.colmap_tables import check_limit
 from nerfw_ns.capture.limits import MAX_COORDINATE, MAX_MODEL_BYTES, MAX_POINTS
+from nerfw_ns.capture.reconstruction import Reconstruction
 from nerfw_ns.capture.text import read_bytes
 from nerfw_ns.errors import InputError
 
 _GREY = 128
+
+
+def with_points_from(path: Path, reconstruction: Reconstruction, on_trial: bool = False) -> Reconstruction:
+    """A cloud is only a help, so a file that cannot be read gives a warning. So does a machine without trimesh."""
+    try:
+        points, colors = read_ply(path)
+    except (InputError, ImportError) as error:
+        return reconstruction.warned(f"Going on without the points in {path.name}: {error}")
+    return replace(reconstruction, points=points, colors=colors, points_file=path, on_trial=on_trial)
 
 
 def read_ply(path: Path) -> tuple[Float[np.ndarray, "point 3"], UInt8[np.ndarray, "point 3"]]:

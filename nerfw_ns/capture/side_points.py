@@ -10,7 +10,7 @@ from jaxtyping import Float
 from nerfw_ns.capture import colmap
 from nerfw_ns.capture.conventions import AS_WRITTEN, COMMON_CONVENTIONS
 from nerfw_ns.capture.names import NameIndex, children, descend
-from nerfw_ns.capture.ply import read_ply
+from nerfw_ns.capture.ply import with_points_from
 from nerfw_ns.capture.reconstruction import Reconstruction, View
 from nerfw_ns.errors import InputError
 from nerfw_ns.messages import some
@@ -40,11 +40,7 @@ def with_side_points(reconstruction: Reconstruction, named_ply: Path | None) -> 
         return with_ply_points(reconstruction, folder)
     if not os.path.exists(named_ply):
         return reconstruction.warned(f"{named_ply} does not exist, so the scene's bounds come from the cameras alone.")
-    try:
-        points, colors = read_ply(named_ply)
-    except ImportError as error:  # Training starts without trimesh.
-        return reconstruction.warned(f"Going on without the points in {named_ply}: {error}.")
-    return replace(reconstruction, points=points, colors=colors, points_file=named_ply)
+    return with_points_from(named_ply, reconstruction)
 
 
 def with_ply_points(reconstruction: Reconstruction, *folders: Path) -> Reconstruction:
@@ -53,12 +49,7 @@ def with_ply_points(reconstruction: Reconstruction, *folders: Path) -> Reconstru
     sizes = {path: path.stat().st_size for path in files if path.is_file()}
     unused = sorted(sizes, key=lambda path: (sizes[path], path))
     if unused and sizes[unused[0]] <= _LARGEST_UNNAMED_BYTES:
-        chosen = unused.pop(0)
-        try:
-            points, colors = read_ply(chosen)
-            reconstruction = replace(reconstruction, points=points, colors=colors, points_file=chosen, on_trial=True)
-        except (InputError, ImportError) as error:
-            reconstruction = reconstruction.warned(f"Going on without sparse points: {error}")
+        reconstruction = with_points_from(unused.pop(0), reconstruction, on_trial=True)
     if not unused:
         return reconstruction
     return reconstruction.warned(

@@ -45,7 +45,7 @@ class Fetch:
             split = _split_file(f"{splits}/{table.name}")  # First, so that its failure costs no long download.
             if table.is_file() and table.read_bytes() != split:
                 raise InputError(f"{table} is not the official split, and nothing is overwritten. Move it away.")
-            prepare_scene(f"{archives}/{self.scene.replace('-', '_')}.tar.gz", out, Prepare.feature_size)
+            prepare_scene([f"{archives}/{self.scene.replace('-', '_')}.tar.gz"], out, Prepare.feature_size)
         except KeyboardInterrupt:
             say("Stopped. Run the same command again to carry on.")
             raise SystemExit(130) from None

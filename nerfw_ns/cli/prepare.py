@@ -9,14 +9,12 @@ import tyro
 
 from nerfw_ns.errors import InputError
 
-_ONE_OR_MORE = tyro.conf.arg(constructor=list[str], metavar="SOURCE [SOURCE ...]")
-
 
 @dataclass
 class Prepare:
     """Pose photos and videos of one place and write a scene to train on. If interrupted, run it again to carry on."""
 
-    source: Annotated[tyro.conf.Positional[str | list[str]], _ONE_OR_MORE]
+    source: Annotated[tyro.conf.Positional[list[str]], tyro.conf.arg(metavar="SOURCE [SOURCE ...]")]
     """Folders, videos, photos, zip or tar archives, or fsspec URLs. A scene with poses is only unpacked and checked."""
     out: tyro.conf.Positional[Path]
     """A new or empty folder for the scene."""

@@ -53,7 +53,8 @@ def unpack_model(model: WildModel, state: dict[str, Tensor], origin: Path | str)
             f"{f'{odd[0]} is in only one' if odd else 'their order differs'}). "
             "Give the data and the split that it was trained with; the run's split.tsv lists them."
         )
-    if not torch.tensor(header.get("frame", _frame(model))).allclose(torch.tensor(_frame(model)), atol=1e-4):
+    frame = header.get("frame")  # Format 1 did not note it.
+    if frame is not None and not torch.tensor(frame).allclose(torch.tensor(_frame(model)), atol=1e-4):
         raise InputError(
             f"{origin} was trained in another frame. Keep it in its run's folder, whose scene.pt has that."
         )

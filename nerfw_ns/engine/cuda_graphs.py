@@ -58,9 +58,8 @@ class Replays:
         seed: Callable[[], None],
         parameters: Sequence[Tensor],
         warn: Callable[[str], None],
-        capture: Callable[[Callable[[], Any]], tuple[Callable[[], None], Any]] = capture_on_cuda,
     ) -> None:
-        self._work, self._seed, self._parameters, self._warn, self._capture = work, seed, parameters, warn, capture
+        self._work, self._seed, self._parameters, self._warn = work, seed, parameters, warn
         self._steps: dict[Hashable, int] = {}
         self._graphs: dict[Hashable, tuple[Callable[[], None], _Outcome]] = {}
         self._trusted: set[Hashable] = set()
@@ -103,7 +102,7 @@ class Replays:
     def _advance(self, phase: Hashable, plain: _Outcome) -> None:
         if phase not in self._graphs:
             if self._steps[phase] > _WARM_UP:
-                self._graphs[phase] = self._capture(self._fresh)
+                self._graphs[phase] = capture_on_cuda(self._fresh)
         elif all(value.isfinite().all() for value in (plain.losses.total, *plain.gradients) if value is not None):
             self.failure = _difference(self._replay(phase), plain)
             self._trusted.add(phase)

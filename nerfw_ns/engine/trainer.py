@@ -261,11 +261,9 @@ class NerfwTrainer(Trainer):
         loss.backward(self.grad_scaler.scale(self._one))
         return Losses(loss.detach(), {name: value.detach() for name, value in terms.items()}, metrics)
 
-    def _start_replays(self, **options: Any) -> None:
+    def _start_replays(self) -> None:
         trained = [value for group in self.optimizers.parameters.values() for value in group]
-        self._replays = Replays(
-            self._differentiate, self._seed, trained, lambda text: self._warn(text, text), **options
-        )
+        self._replays = Replays(self._differentiate, self._seed, trained, lambda text: self._warn(text, text))
         self._replays.check_fusion(self.pipeline.model.kernels())
 
     def _seed(self) -> None:

@@ -14,7 +14,7 @@ from nerfw_ns.engine import console
 from nerfw_ns.engine.budget import Budget
 from nerfw_ns.engine.pipeline import NerfwPipeline
 from nerfw_ns.fields.parts import Training
-from nerfw_ns.rendering.views import resized, shrunk_into
+from nerfw_ns.rendering.views import render_photo, resized, shrunk_into
 
 
 class TrainingRun(Training):
@@ -48,8 +48,7 @@ class TrainingRun(Training):
         return resized(self._pipeline.scene.camera(photo), width, height).generate_rays(0, keep_shape=True)
 
     def render(self, photo: int, side: int) -> dict[str, Tensor]:
-        model, camera = self._pipeline.model, shrunk_into(self._pipeline.scene.camera(photo), side, side)
-        return model.render(camera.generate_rays(0, keep_shape=True), model.look_of(photo), photo)
+        return render_photo(self._pipeline.model, photo, side)
 
     def say(self, text: str) -> None:
         console.say(text)

@@ -26,21 +26,6 @@ def uncertainty_terms(
     return (rgb.float() - photo).square().sum(-1, keepdim=True) / (2 * beta * beta), beta.log()
 
 
-def matte_loss(
-    miss: Float[Tensor, "ray 3"], optical_depth: Float[Tensor, "ray 1"], noise: Float[Tensor, "ray 1"], clutter: float
-) -> tuple[Float[Tensor, "ray 1"], Float[Tensor, "ray 1"]]:
-    """Negative log likelihood of a static render's miss, and the probability that an occluder caused it.
-
-    With probability exp(−optical_depth) the pixel shows the place, and the miss has density
-    exp(−‖m‖ / noise) / 16π noise³, where m is the miss with its grey part halved, because shadows move brightness
-    more than hue. Otherwise it shows an occluder, whose colour has the flat density `clutter`.
-    """
-    distance = (miss - miss.mean(-1, keepdim=True) / 2).norm(dim=-1, keepdim=True)
-    clear = -optical_depth - distance / noise - torch.log(16 * torch.pi * noise**3)
-    occluded = torch.log(clutter * (1e-6 - torch.expm1(-optical_depth)))
-    return -torch.logaddexp(clear, occluded), torch.sigmoid(occluded - clear).detach()
-
-
 def distortion_loss(
     edges: Float[Tensor, "ray sample+1"], weights: Float[Tensor, "ray sample"]
 ) -> Float[Tensor, " ray"]:

@@ -1,4 +1,4 @@
-"""Occluders: what only one photo saw, such as passers-by. Every decision about them is made in this file.
+"""Occluders: what only one photo saw, such as passers-by. Training decides what they are in this file.
 
 The static field learns of them only through the trust that `TransientField.judge` gives each pixel. It comes from:
 
@@ -7,6 +7,8 @@ The static field learns of them only through the trust that `TransientField.judg
 2. The recogniser. No miss betrays somebody whom the field has already taken in: a figure where only one photo looks, or
    the crowd at a landmark's foot. So once in a run, a classifier on DINOv2's features learns what the occluders found
    so far look like (`_Labeller`), and marks them in every photo.
+
+Clean plates start from both, and refine the outlines in `plates/matting.py`.
 """
 
 from __future__ import annotations
@@ -23,7 +25,7 @@ from jaxtyping import Float
 from scipy import ndimage
 from torch import Tensor, nn
 
-from nerfw_ns.fields.losses import clipped_miss, matte_loss, ramp, uncertainty_terms
+from nerfw_ns.fields.losses import clipped_miss, ramp, uncertainty_terms
 from nerfw_ns.fields.parts import Batch, Occluders, Sight, Step, Terms, Training, TransientLayer
 from nerfw_ns.fields.patches import PatchClassifier, Patches, epipolar_similarity
 from nerfw_ns.fields.photo_grid import read_grids
@@ -238,6 +240,21 @@ def _crowding(settings: OccluderSettings, step: Step, batch: Batch) -> Float[Ten
     return (covered - settings.occluder_crowd_from) / settings.occluder_crowd_ramp
 
 
+def matte_loss(
+    miss: Float[Tensor, "ray 3"], optical_depth: Float[Tensor, "ray 1"], noise: Float[Tensor, "ray 1"], clutter: float
+) -> tuple[Float[Tensor, "ray 1"], Float[Tensor, "ray 1"]]:
+    """Negative log likelihood of a static render's miss, and the probability that an occluder caused it.
+
+    With probability exp(−optical_depth) the pixel shows the place, and the miss has density
+    exp(−‖m‖ / noise) / 16π noise³, where m is the miss with its grey part halved, because shadows move brightness
+    more than hue. Otherwise it shows an occluder, whose colour has the flat density `clutter`.
+    """
+    distance = (miss - miss.mean(-1, keepdim=True) / 2).norm(dim=-1, keepdim=True)
+    clear = -optical_depth - distance / noise - torch.log(16 * torch.pi * noise**3)
+    occluded = torch.log(clutter * (1e-6 - torch.expm1(-optical_depth)))
+    return -torch.logaddexp(clear, occluded), torch.sigmoid(occluded - clear).detach()
+
+
 @fused
 def _judge(
     settings: Any, loss: OccluderWeights, step: Step, batch: Batch, log_min_trust: float, *, recognised: Tensor
@@ -252,14 +269,14 @@ def _judge(
     # How much of the miss can be no blur?
     miss = clipped_miss(rgb, batch.image)
     no_blur = (rgb - rgb.clamp(batch.darkest, batch.brightest)).abs() / settings.occluder_blur_share
-    telling = (no_blur.sum(-1, True) / (miss.abs().sum(-1, True) + 1e-4)).clamp(max=1)
-    telling = telling.clamp(min=settings.occluder_blur_floor)
+    unblurred = (no_blur.sum(-1, True) / (miss.abs().sum(-1, True) + 1e-4)).clamp(max=1)
+    unblurred = unblurred.clamp(min=settings.occluder_blur_floor)
     miss = torch.lerp(miss.clamp(-no_blur, no_blur), miss, step.crowding)
 
     matte, occluded = matte_loss(miss, layer.transient_depth, layer.noise, loss.clutter)
     colour, log_beta = uncertainty_terms(layer.rgb_full, batch.image, layer.beta)
     terms = {
-        "matte": loss.matte * (counts * matte * (1 - occluded * (1 - telling))).mean(),
+        "matte": loss.matte * (counts * matte * (1 - occluded * (1 - unblurred))).mean(),
         "transient_colour": loss.uncertainty * (counts * colour).mean(),
         "log_beta": loss.uncertainty * (counts * log_beta).mean(),
         "transient_density": settings.transient_weight * layer.transient_depth.mean(),
@@ -268,8 +285,8 @@ def _judge(
     distrust = occluded * ramp(layer.transient_alpha, settings.occluder_distrust_from, settings.occluder_distrust_ramp)
     trust = 1 - (step.progress / settings.occluder_warmup).clamp(max=0.99) * distrust
     answer = read_grids(recognised, step.photos, step.pixels[:, :2])
-    suspicion = ramp(answer, settings.recogniser_distrust_from, settings.recogniser_distrust_ramp)
-    return terms, trust * (log_min_trust * suspicion).exp()
+    recognised_distrust = ramp(answer, settings.recogniser_distrust_from, settings.recogniser_distrust_ramp)
+    return terms, trust * (log_min_trust * recognised_distrust).exp()
 
 
 @dataclass(frozen=True)
@@ -303,6 +320,12 @@ class LabelRule:
     """So is what the transient layer covers, from this opacity on and fully at this much more."""
     neighbours: int = 3
     """A patch is looked for in so many photos with similar poses. If two of them show it, it is real."""
+    depths: int = 24
+    """At which a patch's ray is looked for in another photo, evenly in inverse distance."""
+    ray_tolerance: float = 1.5
+    """A patch there lies on the ray if it is within so many patches of it."""
+    mutual_share: float = 0.9
+    """A match counts only if it has this share of the similarity of the matched patch's own best match."""
     match_from: float = 0.5
     match_ramp: float = 0.18
     """A match is chance below this cosine between features, and certain at this much more."""
@@ -376,7 +399,9 @@ def seen_by_others(
     patches: Patches, others: list[Patches], distance: float, rule: LabelRule
 ) -> Float[Tensor, "row column"]:
     """From 0 to 1: whether two other photos show a patch and those around it, anywhere along their rays."""
-    matches = torch.stack([epipolar_similarity(patches, other, distance) for other in others]).topk(2, 0).values.mean(0)
+    limits = (rule.depths, rule.ray_tolerance, rule.mutual_share)
+    similarities = torch.stack([epipolar_similarity(patches, other, distance, *limits) for other in others])
+    matches = similarities.topk(2, 0).values.mean(0)
     return ramp(F.avg_pool2d(matches[None], 3, 1, 1, count_include_pad=False)[0], rule.match_from, rule.match_ramp)
 
 

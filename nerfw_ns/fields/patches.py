@@ -7,12 +7,6 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-DEPTHS = 24
-"""At which a patch's ray is looked for in another photo, evenly in inverse distance."""
-RAY_TOLERANCE = 1.5
-"""A patch lies on a ray if it is within so many patches of it."""
-MUTUAL_SHARE = 0.9
-"""A match counts only if it has this share of the similarity of the matched patch's own best match."""
 FITTING_STEPS, FITTING_BATCH, FITTING_RATE = 150, 1024, 1e-2
 
 
@@ -24,20 +18,22 @@ class Patches(NamedTuple):
     directions: Float[Tensor, "row column 3"]
 
 
-def epipolar_similarity(patches: Patches, other: Patches, distance: float) -> Float[Tensor, "row column"]:
+def epipolar_similarity(
+    patches: Patches, other: Patches, distance: float, depths: int, ray_tolerance: float, mutual_share: float
+) -> Float[Tensor, "row column"]:
     """The cosine between each patch and the most similar one of another photo that lies on its ray, at any depth.
 
-    `distance` is the typical one to the place.
+    `distance` is the typical one to the place. `occluders.LabelRule` explains the other numbers.
     """
-    distances = distance / torch.linspace(0.01, 8, DEPTHS, device=other.origin.device)[:, None, None]
+    distances = distance / torch.linspace(0.01, 8, depths, device=other.origin.device)[:, None, None]
     towards = F.normalize(patches.origin + patches.directions.flatten(0, 1) * distances - other.origin, dim=-1)
     width = other.directions[len(other.directions) // 2].diff(dim=0).norm(dim=-1).max()
-    on_ray = (towards @ other.directions.flatten(0, 1).T).amax(0) > (RAY_TOLERANCE * width).cos()
+    on_ray = (towards @ other.directions.flatten(0, 1).T).amax(0) > (ray_tolerance * width).cos()
     here, there = patches.features.flatten(0, 1), other.features.flatten(0, 1)
     mean = torch.cat([here, there]).mean(0)
     similarity = F.normalize(here - mean, dim=-1) @ F.normalize(there - mean, dim=-1).T
     best, matched = (similarity * on_ray).max(1)
-    return (best * (best > MUTUAL_SHARE * similarity.amax(0)[matched])).view(patches.features.shape[:2])
+    return (best * (best > mutual_share * similarity.amax(0)[matched])).view(patches.features.shape[:2])
 
 
 class PatchClassifier(nn.Sequential):

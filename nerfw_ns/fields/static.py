@@ -252,12 +252,12 @@ def _guide(
     and because it alone takes depth from a point cloud that does not say which photo saw each point.
     """
     expected, support = (read_cells(maps, step) for maps in (distance_maps, support_maps))
-    belief = settings.guide_far_from_points + (1 - settings.guide_far_from_points) * support
-    belief = belief * ((expected * batch.counts[:, 0] > 0) & ~may_be_sky(open_sky, step))
+    confidence = settings.guide_far_from_points + (1 - settings.guide_far_from_points) * support
+    confidence = confidence * ((expected * batch.counts[:, 0] > 0) & ~may_be_sky(open_sky, step))
     beyond = (step.hits.samples.distances / expected.clamp(min=1e-6)[:, None]).log()
     cost = (beyond.abs() - settings.guide_tolerance).clamp(0, 1)
     cost = cost * torch.where(beyond < 0, settings.guide_early_cost, 1.0)
-    return (belief * (1 + (step.hits.weights * (cost - 1)).sum(-1))).mean()
+    return (confidence * (1 + (step.hits.weights * (cost - 1)).sum(-1))).mean()
 
 
 class DensityField(nn.Module):

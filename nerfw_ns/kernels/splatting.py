@@ -1,4 +1,4 @@
-"""Blending Gaussians on the screen, as 3D Gaussian splatting does. This is the twin of `numba_cpu/_splatting.py`."""
+"""Blending Gaussians on the screen, as 3D Gaussian splatting does. This is the twin of `numba_cpu/splatting.py`."""
 
 import torch
 import torch.nn.functional as F

@@ -1,4 +1,4 @@
-"""Bringing what an earlier release stored up to today's format. Nothing else in the package knows of earlier ones.
+"""Bringing what an earlier release stored up to today's format.
 
 Format 1 had one fixed model. Format 2 names the class of each part, and can name format 1's, called the first parts
 here. Every stored run becomes today's model: it renders as it did, and resumes under today's objective.

@@ -102,10 +102,10 @@ class WildModel(HostedModel):
         self.bounds = RayBounds(self.scene, self.config.near_share, self.BEYOND)
         self.register_buffer("progress", torch.ones(()), persistent=False)
         self.step = 0
-        self.held_out_look: Callable[[int], Tensor] = self.kwargs.get("held_out_look", lambda _: self.looks.default())
+        self.held_out_look: Callable[[int], Tensor] = self.kwargs["held_out_look"]
         """A held-out photo's look has to be fitted to its pixels, which only whoever builds the model can read."""
         self.poses: Poses | None = None
-        self._held_out_pose: Callable[[int], Tensor] | None = self.kwargs.get("held_out_pose")
+        self._held_out_pose: Callable[[int], Tensor] = self.kwargs["held_out_pose"]
 
     def _look_size(self) -> int:
         return self.config.appearance_size
@@ -167,9 +167,9 @@ class WildModel(HostedModel):
         if self.poses is not None and photo is not None:
             if photo < self.num_train_data:
                 correction = self.poses.corrections(torch.full((1,), photo, device=self.device), None)
-                origins, directions = self.poses(origins, directions, correction)
-            elif self._held_out_pose is not None:
-                origins, directions = self.poses(origins, directions, self._held_out_pose(photo))
+            else:
+                correction = self._held_out_pose(photo)
+            origins, directions = self.poses(origins, directions, correction)
         one_camera = bool((origins == origins[0]).all())
         clearance = self.bounds.clearance(origins[:1] if one_camera else origins)
         with self.fusing():

@@ -100,7 +100,7 @@ def _prepare_in_another_process(data: Path, scene: Path) -> None:
 
 if __name__ == "__main__":
     try:
-        prepare_scene(sys.argv[1], Path(sys.argv[2]), DEFAULT_FEATURE_SIZE)
+        prepare_scene([sys.argv[1]], Path(sys.argv[2]), DEFAULT_FEATURE_SIZE)
     except InputError as refused:
         say(f"\0{refused}")
         sys.exit(_REFUSED)

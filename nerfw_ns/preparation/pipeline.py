@@ -29,17 +29,14 @@ _UNREAD = {".db", ".db-wal", ".db-shm", ".xmp", ".srt", ".gpx", ".thm", ".aae", 
 """COLMAP's database, what cameras and editors write beside a photo, and media. Training reads none of them."""
 
 
-def prepare_scene(
-    source_name: str | Sequence[str], out: Path, feature_size: int, frames: int | None = None
-) -> Collection:
+def prepare_scene(source_names: list[str], out: Path, feature_size: int, frames: int | None = None) -> Collection:
     """Make `out` a scene from one source or several, and read it back as training would."""
     if feature_size not in _FEATURE_SIZES:
         raise InputError(f"--feature-size is {feature_size}. Give {_FEATURE_SIZES[0]} to {_FEATURE_SIZES[-1]} pixels.")
     if frames is not None and not 1 <= frames <= MAX_PHOTOS:
         raise InputError(f"--frames is {frames}. Give 1 to {MAX_PHOTOS:,}.")
     try:
-        named = map(open_source, [source_name] if isinstance(source_name, str) else source_name)
-        sources = list({source.location: source for source in named}.values())
+        sources = list({source.location: source for source in map(open_source, source_names)}.values())
         if not sources:
             raise InputError(f"There is no source for {out}. Give photos or a video first, and then the new folder.")
         with open_workspace(out, sources, feature_size, frames) as workspace:

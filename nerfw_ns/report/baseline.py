@@ -25,7 +25,7 @@ def nearest_training_photo(scene: Scene, photo: int) -> int:
 def baseline_psnr(
     stand_in: UInt8[Tensor, "rows columns 3"], pixels: UInt8[Tensor, "height width 4"], protocol: str
 ) -> float:
-    """What another photo scores in the place of a render, once its colours are match_colours on the left half."""
+    """What another photo scores in the place of a render, once its colours are matched on the left half."""
     picture, half = resize_picture(stand_in, *pixels.shape[:2]), max(1, pixels.shape[1] // 2)
     picture = match_colours(picture, picture[:, :half], pixels[:, :half, :3] / 255)
     return score_photo(picture.clamp(0, 1), pixels, protocol)["psnr"]
