@@ -21,6 +21,7 @@ import nerfw_ns
 from nerfw_ns.capture.colmap import read_model
 from nerfw_ns.demo.landmark import MODEL_SHIFT
 from nerfw_ns.export import page
+from nerfw_ns.export.mesh import _tidied
 from nerfw_ns.export.options import MOST_LOOKS
 from nerfw_ns.export.splats import Splats
 from nerfw_ns.kernels.numba_cpu.splatting import blend
@@ -235,3 +236,18 @@ def test_ns_export_points_to_this_command(config, tmp_path):
 
     with pytest.raises(SystemExit, match=r"nerfw export --load-config .* --output-path .*splat\.ply --obb-scale 1 2 3"):
         ExportGaussianSplat(config, tmp_path, obb_scale=(1, 2, 3)).main()
+
+
+def test_a_mesh_that_lies_against_the_side_of_its_grid_keeps_near_pieces_and_loses_far_ones():
+    """With denormals flushed, as in every run, SciPy's k-d tree crashes if most points have a coordinate of 0."""
+
+    def sheet(x, side, step):
+        y, z = np.mgrid[:side, :side].reshape(2, -1)
+        first = (y * side + z)[(y < side - 1) & (z < side - 1)][:, None]
+        faces = np.concatenate([first + np.array(corners) for corners in ([0, 1, side], [1, side + 1, side])])
+        return trimesh.Trimesh(np.stack([x + 0 * y, step * y, step * z], -1), faces, process=False)
+
+    whole = sheet(0, 150, 0.01) + sheet(3, 20, 0.01) + sheet(5, 8, 0.01) + sheet(30, 8, 0.01)
+    torch.set_flush_denormal(True)
+    vertices, _ = _tidied(np.array(whole.vertices), np.array(whole.faces), 10**6)
+    assert set(vertices[:, 0].round()) == {0, 3, 5}

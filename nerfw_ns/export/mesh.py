@@ -15,7 +15,6 @@ import torch
 import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int64
 from nerfstudio.data.scene_box import OrientedBox
-from scipy.spatial import KDTree
 from torch import Tensor
 
 from nerfw_ns.errors import InputError
@@ -174,7 +173,12 @@ def _tidied(vertices: np.ndarray, faces: np.ndarray, most_faces: int) -> tuple[n
     pieces, counts, _ = map(np.asarray, mesh.cluster_connected_triangles())
     kept = counts >= min(MESHING.smallest_piece * len(faces), counts.max())
     corners, loose = vertices[faces[:, 0]], ~kept[pieces] & (counts[pieces] >= MESHING.smallest_attached)
-    kept[pieces[loose][KDTree(corners[kept[pieces]]).query(corners[loose])[0] < MESHING.attached]] = True
+    # Not by SciPy's k-d tree. With denormals flushed, as `tune_process` has them, it can recurse until it crashes.
+    small, large = (
+        o3d.geometry.PointCloud(o3d.utility.Vector3dVector(corners[some].astype(float)))
+        for some in (loose, kept[pieces])
+    )
+    kept[pieces[loose][np.asarray(small.compute_point_cloud_distance(large)) < MESHING.attached]] = True
     mesh.remove_triangles_by_mask(~kept[pieces])
     mesh = mesh.remove_unreferenced_vertices().filter_smooth_taubin(MESHING.smoothing_steps)
     mesh = mesh.simplify_quadric_decimation(most_faces).remove_degenerate_triangles().remove_unreferenced_vertices()
