@@ -72,14 +72,13 @@ class Scene:
 
     def portable(self, data: Path) -> Scene:
         """Without the names of the folders above `data`. A photo that lies neither in it nor beside it gets no path."""
-        place, at, size = self.source.rpartition(" at 1/")
         near = [os.path.relpath(path, data) if Path(path).is_relative_to(data.parent) else "" for path in self.paths]
-        return replace(self, paths=[path.replace(os.sep, "/") for path in near], source=digest(place) + at + size)
+        return replace(self, paths=[path.replace(os.sep, "/") for path in near], source=portable_source(self.source))
 
     def answers(self, data: Path, size: str) -> bool:
         """Whether a command that asks for this data at this size can use the stored scene as it is."""
         place, _, own = self.source.rpartition(" at 1/")
-        return own == size and (place == digest(str(data)) or not data.exists())
+        return own == size and (place == _digest(str(data)) or not data.exists())
 
     def save(self, run: Path) -> None:
         """`migrations.scene.load_scene` reads it."""
@@ -92,7 +91,13 @@ def decode_thumbnail(jpeg: UInt8[Tensor, " jpeg"]) -> UInt8[np.ndarray, "height 
     return np.array(Image.open(io.BytesIO(jpeg.numpy().tobytes())))
 
 
-def digest(place: str) -> str:
+def portable_source(source: str) -> str:
+    """A `Scene.source` with a digest in place of the data's path."""
+    place, at, size = source.rpartition(" at 1/")
+    return _digest(place) + at + size
+
+
+def _digest(place: str) -> str:
     return hashlib.sha256(os.fsencode(place)).hexdigest()[:16]
 
 

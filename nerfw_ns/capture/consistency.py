@@ -17,7 +17,7 @@ from jaxtyping import Float
 from nerfw_ns.capture.conventions import AS_WRITTEN, COMMON_CONVENTIONS, CONVENTIONS, TURNS, Convention
 from nerfw_ns.capture.cross_check import MOST_POINTS, PhotoSample, in_view
 from nerfw_ns.capture.inspection import PhotoFile, with_agreeing_keypoints
-from nerfw_ns.capture.reconstruction import Reconstruction
+from nerfw_ns.capture.reconstruction import Reconstruction, View
 
 
 @dataclass(frozen=True)
@@ -102,11 +102,8 @@ def _in_its_convention(reconstruction: Reconstruction, sample: PhotoSample) -> R
     def agreement(convention: Convention) -> float:
         with np.errstate(all="ignore"):
             turned = convention.poses(poses, reconstruction.source)
-        return float(
-            np.mean(
-                sample.pose_agreement(turned, _LIMITS.fine_error) + sample.pose_agreement(turned, _LIMITS.tight_error)
-            )
-        )
+        fine, tight = (sample.pose_agreement(turned, error) for error in (_LIMITS.fine_error, _LIMITS.tight_error))
+        return float(np.mean(fine + tight))
 
     candidates = [AS_WRITTEN, *COMMON_CONVENTIONS]
     if sample.pairs:
@@ -241,10 +238,7 @@ def _points_fit(reconstruction: Reconstruction, sample: PhotoSample) -> float | 
 
 def _sees(reconstruction: Reconstruction, sample: PhotoSample) -> bool:
     """A cloud may be cropped to the subject or reach far past it, but not be both scarce in the photos and unseen."""
-    views, points = (
-        [reconstruction.views[photo] for photo in sample.spread(_LIMITS.sampled_views)],
-        reconstruction.points,
-    )
+    views, points = _sampled_views(reconstruction, sample), reconstruction.points
     counts = np.array([len(in_view(view, points)[0]) for view in views])
     sightings_a_point = counts.mean() * len(sample.photos) / np.clip(len(points), 1, MOST_POINTS)
     plentiful = sightings_a_point > _LIMITS.sightings_a_point or np.median(counts) > 2 * _LIMITS.fewest_points
@@ -252,9 +246,10 @@ def _sees(reconstruction: Reconstruction, sample: PhotoSample) -> bool:
 
 
 def _keypoints_agree(reconstruction: Reconstruction, sample: PhotoSample) -> bool:
-    views = [
-        view for photo in sample.spread(_LIMITS.sampled_views) if len((view := reconstruction.views[photo]).keypoints)
-    ]
-    return 2 * sum(len(with_agreeing_keypoints(view, reconstruction.points).keypoints) > 0 for view in views) > len(
-        views
-    )
+    views = [view for view in _sampled_views(reconstruction, sample) if len(view.keypoints)]
+    agreeing = sum(len(with_agreeing_keypoints(view, reconstruction.points).keypoints) > 0 for view in views)
+    return 2 * agreeing > len(views)
+
+
+def _sampled_views(reconstruction: Reconstruction, sample: PhotoSample) -> list[View]:
+    return [reconstruction.views[photo] for photo in sample.spread(_LIMITS.sampled_views)]

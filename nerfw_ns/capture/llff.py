@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from nerfw_ns.capture.colmap_tables import check_limit, damaged
 from nerfw_ns.capture.lenses import Lens
-from nerfw_ns.capture.limits import MAX_PHOTOS
+from nerfw_ns.capture.limits import MAX_COORDINATE, MAX_PHOTOS
 from nerfw_ns.capture.names import photo_files
 from nerfw_ns.capture.pictures import sort_pictures
 from nerfw_ns.capture.reconstruction import Reconstruction, View, rigid_pose
@@ -34,7 +34,7 @@ def read_llff(path: Path, images: Path) -> Reconstruction:
         lens = Lens(size[0], size[1], float(focal), float(focal), size[0] / 2, size[1] / 2)
         views.append(View(name, lens, rigid_pose(np.column_stack([right, -down, back, position]))))
     near, far = np.median(table[:, 15:], axis=0).tolist()
-    return Reconstruction(path, views, depth_range=(near, far) if 0 < near < far < 1e15 else None)
+    return Reconstruction(path, views, depth_range=(near, far) if 0 < near < far < MAX_COORDINATE else None)
 
 
 def _table(path: Path) -> Float[np.ndarray, "photo 17"]:

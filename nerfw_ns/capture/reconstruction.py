@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int64, UInt8
 
 from nerfw_ns.capture.lenses import Lens
+from nerfw_ns.capture.limits import MAX_COORDINATE
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class View:
     @property
     def is_sound(self) -> bool:
         """Whether rays can be made from it at all."""
-        return self.lens.is_sound and bool((np.abs(self.pose) < 1e15).all())
+        return self.lens.is_sound and bool((np.abs(self.pose) < MAX_COORDINATE).all())
 
     def project(self, points: Float[np.ndarray, "point 3"]) -> Float[np.ndarray, "point 2"]:
         with np.errstate(all="ignore"):

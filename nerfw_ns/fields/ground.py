@@ -111,7 +111,7 @@ def find_ground(points: Float[Tensor, "point 3"], cameras: Float[Tensor, "camera
 def _snap_to_paving(guess: Float[Tensor, " 4"], points: Float[Tensor, "point 3"], eye_height: Tensor) -> Tensor:
     """If most points near the guess lie in one plane, that is the ground. The feet of walls do not: they rise."""
     rule = GroundRule()
-    in_band = (points @ guess[:3] + guess[3]).abs() < rule.paving_band * eye_height
+    in_band = _heights(guess, points).abs() < rule.paving_band * eye_height
     near = points[in_band & (points.norm(dim=-1) < rule.paving_radius)]
     if len(near) < rule.min_paving_points:
         return guess

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from nerfw_ns.evidence import gather_evidence
-from nerfw_ns.scene import SCENE_FILE, Scene, decode_thumbnail, digest, numbered_cameras
+from nerfw_ns.scene import SCENE_FILE, Scene, decode_thumbnail, numbered_cameras, portable_source
 from nerfw_ns.storage import check_version, load_file
 
 
@@ -20,8 +20,7 @@ def load_scene(run: Path) -> Scene:
 def _from_2(state: dict[str, Any]) -> dict[str, Any]:
     """Format 1 has no evidence, and nor has a run that was resumed from it."""
     del state["ground_blur"]
-    place, at, size = state["source"].rpartition(" at 1/")
-    state["source"] = digest(place) + at + size
+    state["source"] = portable_source(state["source"])
     state["footprints"] = state.pop("sights", None)
     if state["footprints"] is None:
         pictures = [decode_thumbnail(jpeg) for jpeg in state["thumbnails"]]
