@@ -66,6 +66,7 @@ def test_perturbations_follow_the_paper(seed):
 
     both = perturb(image, Perturbation(seed, color=True, occluder=True))
     rows, columns = np.nonzero(both[..., 3])
+    assert (both[rows, columns, 3] == 255).all() and np.ptp(rows) == np.ptp(columns) == 199
     assert 200 <= min(rows[0], columns[0]) <= max(rows[0], columns[0]) < 400
     stripes = both[rows, columns].reshape(200, 10, 20, 4)
     assert (stripes == stripes[:1, :, :1]).all()
