@@ -16,6 +16,7 @@ from nerfw_ns.capture.masks import mask_readings, with_masks
 from nerfw_ns.capture.reconstruction import View
 from nerfw_ns.capture.records import MaskChoice, Photo
 from nerfw_ns.capture.splits import Split
+from nerfw_ns.capture.triangulation import with_triangulated_points
 from nerfw_ns.errors import InputError
 from nerfw_ns.messages import counted, some
 from nerfw_ns.settings import Range
@@ -134,11 +135,12 @@ def read_collection(
     stored_split: Split | None = None,
     masks: MaskChoice = "auto",
     synthetic: bool | None = None,
+    triangulate: bool = False,
 ) -> Collection:
     """Raises `InputError` if poses or split cannot be read. Trouble with single photos is in `Collection.errors`.
 
     A run's `stored_split` takes the place of the scene's own, and of the flags that thin it. `synthetic` is as for
-    `read_layout`.
+    `read_layout`. With `triangulate`, real photos whose poses come without sparse points get some.
     """
     if downscale_factor is not None:
         DOWNSCALE_FACTORS.check("--downscale-factor", downscale_factor)
@@ -166,8 +168,10 @@ def read_collection(
     listed, made_warnings = with_test_photos(found, used, unfit)
     split = thin(listed, train_every, validation_every)
 
-    as_read = reconstruction
-    reconstruction, disagreements = reconcile(as_read, {name: files[name] for name in split.train if name in files})
+    as_read, training = reconstruction, {name: files[name] for name in split.train if name in files}
+    reconstruction, disagreements = reconcile(as_read, training)
+    if triangulate and not (len(reconstruction.points) or layout.synthetic or disagreements):
+        reconstruction = with_triangulated_points(reconstruction, training)
     if reconstruction.views is not as_read.views or reconstruction.points is not as_read.points:
         views = {view.name: view for view in reconstruction.views}
         verified, pose_problems = inspect_poses([views[name] for name in files], reconstruction.points)

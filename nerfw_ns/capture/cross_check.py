@@ -35,7 +35,7 @@ class Matching:
     neighbours: int = 8
     """A photo's partner is one of its nearest so many."""
     good_gap: float = 0.3
-    """Between two photos that both match and show parallax: in radians, plus a share of the cameras' spread."""
+    """The `pose_gaps` between two photos that both match and show parallax."""
     features: int = 1000
     """ORB features in each photo."""
     ratio_test: float = 0.8
@@ -112,13 +112,14 @@ class PhotoSample:
 
     def pose_agreement(self, poses: Float[np.ndarray, "photo 3 4"], tolerance: float) -> list[float]:
         """For each pair, the share of its matches whose rays meet ahead, within this share of the photo's side."""
-        return [float(np.mean(_meet(pair, poses).misses < tolerance * pair.field)) for pair in self.pairs]
+        misses = (meet(pair.rays, poses[list(pair.photos)]).misses / pair.field for pair in self.pairs)
+        return [float(np.mean(miss < tolerance)) for miss in misses]
 
     def depth_agreement(self, reconstruction: Reconstruction) -> float | None:
         """Of the matched features that have a sparse point in their line of sight, the share that lie at its depth."""
         poses, ratios = np.array([view.pose for view in reconstruction.views]), []
         for pair in self.pairs:
-            view, meeting = reconstruction.views[pair.photos[0]], _meet(pair, poses)
+            view, meeting = reconstruction.views[pair.photos[0]], meet(pair.rays, poses[list(pair.photos)])
             if np.median(meeting.misses) > _MATCHING.exact_error * pair.field:
                 continue
             sound = meeting.misses < _MATCHING.outlier_error * pair.field
@@ -140,15 +141,10 @@ class PhotoSample:
         if len(self.photos) < 2:
             return []
         poses = np.array([self._views[photo].pose for photo in self.photos])
-        spread = np.median(np.linalg.norm(poses[:, :, 3] - np.median(poses[:, :, 3], axis=0), axis=1)) + 1e-12
         pairs: dict[frozenset[int], Pair | None] = {}
         anchors = self.spread(_MATCHING.tried_pairs)
         for first in anchors[::2] + anchors[1::2]:
-            apart = poses - self._views[first].pose
-            gaps = (
-                np.linalg.norm(apart[:, :, :3], axis=(1, 2)) / 2**0.5
-                + np.linalg.norm(apart[:, :, 3], axis=1) / spread / 2
-            )
+            gaps = pose_gaps(poses, self.photos.index(first))
             near = [at for at in np.argsort(gaps)[: _MATCHING.neighbours + 1] if self.photos[at] != first]
             second = self.photos[min(near, key=lambda at: abs(gaps[at] - _MATCHING.good_gap))]
             if (key := frozenset((first, second))) not in pairs and sum(map(bool, pairs.values())) < _MATCHING.pairs:
@@ -199,6 +195,13 @@ class PhotoSample:
         return self._pictures[photo]
 
 
+def pose_gaps(poses: Float[np.ndarray, "photo 3 4"], photo: int) -> Float[np.ndarray, " photo"]:
+    """How far each camera is from one of them: in radians, plus a share of the cameras' spread."""
+    spread = np.median(np.linalg.norm(poses[:, :, 3] - np.median(poses[:, :, 3], axis=0), axis=1)) + 1e-12
+    apart = poses - poses[photo]
+    return np.linalg.norm(apart[:, :, :3], axis=(1, 2)) / 2**0.5 + np.linalg.norm(apart[:, :, 3], axis=1) / spread / 2
+
+
 def in_view(
     view: View, points: Float[np.ndarray, "point 3"], among: np.ndarray | None = None
 ) -> tuple[np.ndarray, Float[np.ndarray, "seen 2"]]:
@@ -210,7 +213,7 @@ def in_view(
     return among[inside], places[inside]
 
 
-class _Meeting(NamedTuple):
+class Meeting(NamedTuple):
     misses: Float[np.ndarray, " match"]
     """The angle by which a ray would have to turn for the two to meet in front of both cameras."""
     parallax: Float[np.ndarray, " match"]
@@ -218,14 +221,16 @@ class _Meeting(NamedTuple):
     """From the first camera."""
 
 
-def _meet(pair: Pair, poses: Float[np.ndarray, "photo 3 4"]) -> _Meeting:
-    """Two rays meet if they leave the line between the cameras on the same side, the second more steeply."""
-    both = poses[list(pair.photos)]
+def meet(rays: Float[np.ndarray, "2 match 3"], both: Float[np.ndarray, "2 3 4"]) -> Meeting:
+    """Two rays meet if they leave the line between the cameras on the same side, the second more steeply.
+
+    Each ray is in its own camera's space, and `both` are the cameras' poses.
+    """
     baseline = both[1, :, 3] - both[0, :, 3]
     length = np.linalg.norm(baseline)
     axis = baseline / length if length > 0 else np.array([1.0, 0, 0])
     with np.errstate(all="ignore"):
-        rays = pair.rays @ both[:, :, :3].swapaxes(1, 2)
+        rays = rays @ both[:, :, :3].swapaxes(1, 2)
         along = rays @ axis
         across = rays - along[..., None] * axis
         sines = np.linalg.norm(across, axis=2)
@@ -233,4 +238,4 @@ def _meet(pair: Pair, poses: Float[np.ndarray, "photo 3 4"]) -> _Meeting:
             axis=0
         )
         parallax = np.diff(np.arctan2(sines, along), axis=0)[0]
-        return _Meeting(np.hypot(aside, np.minimum(parallax, 0)), parallax, length * sines[1] / np.sin(parallax))
+        return Meeting(np.hypot(aside, np.minimum(parallax, 0)), parallax, length * sines[1] / np.sin(parallax))

@@ -48,6 +48,8 @@ class NerfwDataParser(DataParser):
     """Set it before first use to read the folder with a run's own split."""
     stored_synthetic: bool | None = None
     """Likewise, whether the run took Blender's files for renders of an object."""
+    triangulates = True
+    """Whether poses without sparse points get some. Only training needs them."""
 
     @cached_property
     def collection(self) -> Collection:
@@ -63,6 +65,7 @@ class NerfwDataParser(DataParser):
             stored_split=self.stored_split,
             masks=config.masks,
             synthetic=self.stored_synthetic,
+            triangulate=self.triangulates,
         )
 
     @property
