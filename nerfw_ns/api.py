@@ -37,6 +37,7 @@ Code = Float[np.ndarray, " code"]
 Look = str | Code
 """A word such as `night`, a photo's name, a saved look's, `default`, or a code."""
 HOME = "home"
+_SHEET_SIDE = 240
 _PAGE_LOOKS = 5
 """The most kinds of light that a page has by default."""
 
@@ -119,7 +120,7 @@ class Run:
         return cropped_to(camera, width or round((height or 0) * shape), height or round((width or 0) / shape))
 
     def orbit(self, frames: int = 120, width: int | None = None, height: int | None = None) -> Cameras:
-        """A closed flight that stays where photos were taken. Frames are 640×480, or 480×640 for upright photos."""
+        """A closed flight that stays where photos were taken. Frames are 4:3, and as long as the median photo."""
         usual = self._orbit.frame_size()
         return self._orbit.cameras(frames, width or usual[0], height or usual[1])
 
@@ -236,7 +237,7 @@ class Run:
         """A picture with one view in a few looks of each kind of light, and their names."""
         from nerfw_ns.rendering.look_sheet import write_sheet  # matplotlib is slow to import.
 
-        size = (side * 3 // 8 for side in self._orbit.frame_size())
+        size = self._orbit.frame_size(_SHEET_SIDE)
         write_sheet(self.look_book, self.camera(camera, *size), Path(path).expanduser(), per_group)
 
     def export(

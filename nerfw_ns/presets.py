@@ -5,7 +5,7 @@ from typing import Any
 
 from nerfstudio.configs.base_config import LoggingConfig, MachineConfig, ViewerConfig
 
-from nerfw_ns.capture.limits import CPU_MAX_SIDE, GPU_MAX_SIDE
+from nerfw_ns.capture.collection import DEFAULT_MAX_SIDE
 from nerfw_ns.data.datamanager import NerfwDataManagerConfig
 from nerfw_ns.dataparsers.wild import NerfwDataParserConfig
 from nerfw_ns.engine.config import NerfwTrainerConfig
@@ -15,27 +15,28 @@ from nerfw_ns.models.base import WildModelConfig
 from nerfw_ns.models.nerfw import NerfwModelConfig
 from nerfw_ns.models.paper import PaperModelConfig
 
-_GRID_SAMPLING: dict[str, Any] = {"sparse_share": 0.0625, "pixel_candidates": 3}
+_GRID_SAMPLING: dict[str, Any] = {"sparse_share": 0.0625, "pixel_candidates": 6}
 
 
 def nerfw_config(cuda: bool) -> NerfwTrainerConfig:
     if not cuda:
-        model = NerfwModelConfig(eval_num_rays_per_chunk=8192)
+        model = NerfwModelConfig(eval_num_rays_per_chunk=16384)
         optimizers = _grid_optimizers(model, cuda)
-        return _config("nerfw", cuda, model, optimizers, steps=8_000, rays=3072, max_side=CPU_MAX_SIDE, grows=True)
+        return _config("nerfw", cuda, model, optimizers, steps=4_500, rays=8192, grows=True)
     model = NerfwModelConfig(
         eval_num_rays_per_chunk=32768,
         levels=12,
-        log2_entries=19,
+        log2_entries=20,
         shader_size=256,
-        proposal_resolution=192,
-        proposal_bins=192,
+        proposal_resolution=256,
+        proposal_bins=256,
         proposal_interval=1,
-        num_samples=32,
+        num_samples=48,
+        max_split=1,
         transient_resolution=96,
         transient_log2_entries=22,
     )
-    return _config("nerfw", cuda, model, _grid_optimizers(model, cuda), steps=20_000, rays=16384, max_side=GPU_MAX_SIDE)
+    return _config("nerfw", cuda, model, _grid_optimizers(model, cuda), steps=20_000, rays=16384)
 
 
 def big_config(cuda: bool) -> NerfwTrainerConfig:
@@ -46,9 +47,10 @@ def big_config(cuda: bool) -> NerfwTrainerConfig:
         hidden_size=128,
         shader_size=512,
         proposal_resolution=256,
-        proposal_bins=256,
+        proposal_bins=512,
         proposal_interval=1,
         num_samples=64,
+        max_split=1,
         transient_resolution=128,
         transient_log2_entries=23,
     )
@@ -60,7 +62,7 @@ def paper_config(cuda: bool) -> NerfwTrainerConfig:
     adam = FusedAdamConfig(lr=5e-4, eps=1e-8, betas=(0.9, 0.999))
     optimizers = {"networks": {"optimizer": adam, "scheduler": Schedule(final=0.0, warmup_steps=0)}}
     model = PaperModelConfig(eval_num_rays_per_chunk=4096 if cuda else 512)
-    return _config("nerfw-paper", cuda, model, optimizers, 300_000, 1024, GPU_MAX_SIDE if cuda else CPU_MAX_SIDE)
+    return _config("nerfw-paper", cuda, model, optimizers, 300_000, 1024, 1100 if cuda else 400)
 
 
 PRESETS: dict[str, Callable[[bool], NerfwTrainerConfig]] = {
@@ -71,12 +73,13 @@ PRESETS: dict[str, Callable[[bool], NerfwTrainerConfig]] = {
 
 
 def _grid_optimizers(model: NerfwModelConfig, cuda: bool) -> dict[str, Any]:
-    rates = {"grids": 3e-2, "networks": 6e-3, "codes": 1e-2}
+    rates = {"grids": 1.5e-2, "networks": 6e-3 if cuda else 1.2e-2, "codes": 1e-2}
     groups = {name: (FusedAdamConfig(lr=rate, eps=1e-15), Schedule("plateau")) for name, rate in rates.items()}
-    # Decay empties the entries that few rays support. A larger grid spreads the same gradient thinner.
-    groups["grids"][0].weight_decay = 0.25 / (model.levels * model.features_per_level * 2**model.log2_entries)
+    # Decay empties the entries that few rays support. More would wipe faint detail. A larger grid spreads the same
+    # gradient thinner.
+    groups["grids"][0].weight_decay = 0.05 / (model.levels * model.features_per_level * 2**model.log2_entries)
     groups["layers"] = (
-        FusedAdamConfig(lr=3e-2, eps=1e-15, weight_decay=groups["grids"][0].weight_decay),
+        FusedAdamConfig(lr=3e-2, eps=1e-15, weight_decay=1e-8 if cuda else 6e-8),
         Schedule("plateau"),
     )
     groups["layers"][0].touched_only = cuda
@@ -94,7 +97,7 @@ def _config(
     optimizers: dict[str, Any],
     steps: int,
     rays: int,
-    max_side: int,
+    max_side: int = DEFAULT_MAX_SIDE,
     grows: bool = False,
 ) -> NerfwTrainerConfig:
     data = NerfwDataManagerConfig(

@@ -29,7 +29,7 @@ class _Lenses(NamedTuple):
 
 
 class RayCaster:
-    """Gives what `Cameras.generate_rays` gives, without its pixel areas, its time and its waits for the GPU."""
+    """Gives what `Cameras.generate_rays` gives, without its time and its waits for the GPU."""
 
     def __init__(self, cameras: Cameras, device: torch.device | None = None) -> None:
         """The rays are made on `device`, or else on the cameras' own."""
@@ -51,11 +51,11 @@ class RayCaster:
 
     def __call__(
         self, photos: Int64[Tensor, " ray"], pixels: Float[Tensor, "ray 2"]
-    ) -> tuple[Float[Tensor, "ray 3"], Float[Tensor, "ray 3"]]:
-        """Origins and unit directions through (x, y) positions, where a pixel's centre is at +0.5."""
+    ) -> tuple[Float[Tensor, "ray 3"], Float[Tensor, "ray 3"], Float[Tensor, "ray 1"]]:
+        """Origins, unit directions and pixel areas through (x, y) positions, where a pixel's centre is at +0.5."""
         if self.other_types:
             rays = self.cameras.generate_rays(photos[:, None], pixels.flip(-1)).to(pixels.device)
-            return rays.origins, rays.directions
+            return rays.origins, rays.directions, rays.pixel_area
         return _cast(photos, pixels, lenses=self.lenses)
 
 
@@ -65,21 +65,22 @@ def view_rays(camera: Cameras, device: torch.device, crop: OrientedBox | None = 
     xs, ys = (torch.arange(count, device=device) + 0.5 for count in (width, height))
     pixels = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1).view(-1, 2)
     photos = torch.zeros(1, dtype=torch.int64, device=device).expand(len(pixels))
-    origins, directions = RayCaster(camera.flatten()[:1], device)(photos, pixels)
-    rays = RayBundle(origins, directions, pixel_area=origins.new_ones(1, 1))
+    rays = RayBundle(*RayCaster(camera.flatten()[:1], device)(photos, pixels))
     if crop is not None:
-        rays.nears, rays.fars = (bound[:, None] for bound in intersect_obb(origins, directions, crop))
+        rays.nears, rays.fars = (bound[:, None] for bound in intersect_obb(rays.origins, rays.directions, crop))
     return rays.reshape((height, width))
 
 
 @fused
-def _cast(photos: Tensor, pixels: Tensor, *, lenses: _Lenses) -> tuple[Tensor, Tensor]:
+def _cast(photos: Tensor, pixels: Tensor, *, lenses: _Lenses) -> tuple[Tensor, Tensor, Tensor]:
+    """The areas leave out the lens's distortion, and a curved lens has that of its middle all over."""
     focal, centre = lenses.intrinsics[photos].split(2, -1)
     plane = seen = (pixels - centre) / focal
     for _ in range(lenses.rounds):
         plane = _undistort(plane, seen, lenses.distortion[photos])
     across, down = plane.split(1, -1)
     forward = torch.ones_like(across)
+    area = ((1 + across * across) * (1 + down * down)).sqrt() / (1 + across * across + down * down).square()
     if lenses.curved:
         angle, kind = plane.norm(dim=-1, keepdim=True).clamp(1e-9, torch.pi), lenses.kinds[photos]
         turn, tilt, shrink = torch.pi * across, torch.pi * down, angle.sin() / angle
@@ -89,9 +90,11 @@ def _cast(photos: Tensor, pixels: Tensor, *, lenses: _Lenses) -> tuple[Tensor, T
             torch.where(kind == _FISHEYE, bent, torch.where(kind == _PANORAMA, wrapped, straight))
             for bent, wrapped, straight in zip(fisheye, panorama, (across, down, forward), strict=True)
         )
+        area = torch.where(kind == _FISHEYE, 1.0, torch.where(kind == _PANORAMA, torch.pi**2, area))
     right, up, back, origins = lenses.poses[photos].unbind(-1)
     directions = right * across - up * down - back * forward
-    return origins, directions * dot(directions, directions).clamp(min=1e-24).rsqrt()[:, None]
+    directions = directions * dot(directions, directions).clamp(min=1e-24).rsqrt()[:, None]
+    return origins, directions, area / (focal[:, :1] * focal[:, 1:])
 
 
 def _undistort(

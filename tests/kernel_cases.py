@@ -5,7 +5,7 @@ import torch.nn.functional as F
 
 from nerfw_ns.kernels.layout import GridLayout
 from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend
-from nerfw_ns.kernels.spacing import Spacing
+from nerfw_ns.kernels.spacing import Samples, Spacing, Splits
 
 REFERENCE = TorchBackend()
 
@@ -34,7 +34,9 @@ def assert_twins(backend, function, inputs, tolerance=1e-4):
 def random_spacing(rays, device="cpu"):
     origins = torch.randn(rays, 3) * 1.5
     directions = F.normalize(torch.randn(rays, 3) * 0.7 - origins, dim=-1)
-    spacing = Spacing.plan(origins, directions, torch.rand(rays) * 0.3, torch.full((rays,), 100.0))
+    spacing = Spacing.plan(
+        origins, directions, torch.rand(rays) * 0.3, torch.full((rays,), 100.0), torch.rand(rays) * 0.01
+    )
     return Spacing(*(value.to(device) for value in spacing))
 
 
@@ -58,6 +60,29 @@ def check_integrate(backend, density_bias, device="cpu"):
     assert_twins(backend, lambda b, x, *net: b.integrate(x, lengths, DensityNetwork(*net)), inputs, 1e-3)
 
 
+def random_trace(rays, density_bias, split, device="cpu"):
+    """A function of a backend and of the inputs that come with it. Every level fades somewhere."""
+    torch.manual_seed(0)
+    layout, count = GridLayout.build(levels=5, features=4, base_resolution=5, growth=1.9, log2_entries=11), 11
+    lengths, widths, footprints = (torch.rand(rays, count).to(device) ** 2 * most for most in (0.2, 0.6, 0.03))
+    factors = torch.tensor([0.25, 1, 2, 3, 4], device=device)[torch.randint(5, (rays,))]
+    splits = Splits(factors, 4, 0.02 * torch.randn(rays, count, 3).to(device), footprints) if split else None
+    shapes = [(layout.num_parameters,), (20, 64), (64,), (64,)]
+    inputs = [torch.randn(shape) * scale for shape, scale in zip(shapes, (1, 0.2, 0.2, 0.3), strict=True)]
+    inputs = [0.1 + 0.8 * torch.rand(rays, count, 3), *inputs, torch.tensor([density_bias])]
+
+    def trace(backend, positions, table, *net, thinning=0.0):
+        samples = Samples(None, None, lengths, positions, widths)
+        return backend.trace(samples, splits, table, layout, DensityNetwork(*net), thinning)
+
+    return trace, [value.to(device) for value in inputs]
+
+
+def check_trace(backend, density_bias, split, device="cpu"):
+    # A kernel may end a ray that has a thousandth of its light left.
+    assert_twins(backend, *random_trace(150, density_bias, split, device), 1e-2 if density_bias > 0 else 1e-4)
+
+
 def check_sample(backend, extent, device="cpu"):
     torch.manual_seed(0)
     spacing, jitter = random_spacing(67, device), torch.rand(67).to(device)
@@ -66,6 +91,8 @@ def check_sample(backend, extent, device="cpu"):
     assert_close(actual.edges, expected.edges)
     assert_close(actual.positions, expected.positions, 3e-4)
     assert_close(actual.lengths, expected.lengths, 3e-4)
+    assert_close(actual.widths, expected.widths, 3e-4)
+    assert_close(actual.demand, expected.demand, 3e-4)
     torch.testing.assert_close(actual.distances, expected.distances, rtol=3e-3, atol=1e-3)
 
 

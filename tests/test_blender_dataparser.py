@@ -29,7 +29,7 @@ def test_cameras_and_pixels_match_the_hosts_parser(real_data):
     assert records_of(ours).bounded
     assert not records_of(theirs).bounded, "the host's box is larger than scene space's"
     for records in (records_of(ours), records_of(theirs), parse(real_data / "lego")[1]):
-        assert (len(records.photos), records.protocol) == (100, "whole")
+        assert (len(records.photos), records.protocol) == (100, "whole-image")
         pixels = load_photo(records.photos[7])
         np.testing.assert_array_equal(pixels, load_photo(records_of(ours).photos[7]))
         assert (pixels[0] == 255).all()

@@ -9,7 +9,6 @@ import tyro
 from PIL import Image
 from tiny_scenes import gradient, parse, tiny_scene
 
-from nerfw_ns.capture.limits import CPU_MAX_SIDE, GPU_MAX_SIDE
 from nerfw_ns.capture.splits import write_split
 from nerfw_ns.cli.check import Check
 from nerfw_ns.errors import InputError
@@ -87,7 +86,7 @@ def test_sizes_are_those_that_training_uses_on_each_device(tmp_path, capsys):
     scene = tiny_scene(photos=4)
     scene.write_model(tmp_path / "sparse")
     (tmp_path / "images").mkdir()
-    width = 4 * (max(CPU_MAX_SIDE, GPU_MAX_SIDE) // 3)
+    width = 4 * (nerfw_config(False).pipeline.datamanager.dataparser.max_side // 3)
     for name in scene.names:
         Image.new("RGB", (width, 3 * width // 4)).save(tmp_path / "images" / name)
     check(tmp_path, "--json")

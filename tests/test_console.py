@@ -30,7 +30,7 @@ def test_a_run_tells_its_scene_its_progress_its_score_and_what_comes_next(tmp_pa
     ns_train("nerfw", "--data", SCENE, *QUICK, *steps, *idle, "nerfw-data", "--downscale-factor", 2)
     printed, warned = capsys.readouterr()
     assert "10 photos to train on, 2 to test on" in printed and "`nerfw-data --downscale-factor 1`" in printed
-    assert re.search(r"60% +step +3 +0:00:\d\d left +loss +-?\d+\.\d+ +PSNR +\d+\.\d+", printed)
+    assert re.search(r"60% +step +3 +0:00:\d\d left +PSNR +\d+\.\d+", printed)
     assert "\x1b[" not in printed and len(printed.splitlines()) < 35
     assert re.findall(r"(\S+) has no effect", warned) == ["--log-gradients", "--pipeline.datamanager.pixel-sampler"]
 

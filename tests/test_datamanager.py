@@ -32,9 +32,10 @@ def test_rays_equal_the_hosts(kind):
     cameras = Cameras(poses, 90.0, 95.0, 41.0, 29.0, 80, 60, distortion_params=distortion, camera_type=kind)
     photos, pixels = torch.randint(3, (50,)), torch.rand(50, 2) * torch.tensor([80, 60])
     expected = cameras.generate_rays(photos[:, None], pixels.flip(-1))
-    origins, directions = RayCaster(cameras)(photos, pixels)
+    origins, directions, areas = RayCaster(cameras)(photos, pixels)
     torch.testing.assert_close(origins, expected.origins)
     torch.testing.assert_close(directions, expected.directions)
+    assert (areas / expected.pixel_area).median() == pytest.approx(1, abs=0.3)
 
 
 def test_a_batch_is_exact_reaches_every_photo_and_carries_their_colours(demo_scene, tmp_path):

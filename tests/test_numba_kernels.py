@@ -1,5 +1,6 @@
 import kernel_cases
 import pytest
+import torch
 
 from nerfw_ns.kernels.numba_cpu.backend import NumbaBackend
 
@@ -9,9 +10,20 @@ def test_hash_grid_matches_the_reference(features):
     kernel_cases.check_encode(NumbaBackend(), features)
 
 
-@pytest.mark.parametrize("density_bias", [-2.0, 1.0, 4.0, 10.0])
-def test_fused_network_and_compositing_match_the_reference(density_bias):
-    kernel_cases.check_integrate(NumbaBackend(), density_bias)
+@pytest.mark.parametrize("split", [False, True])
+@pytest.mark.parametrize("density_bias", [-2.0, 0.0, 2.0, 4.0])
+def test_tracing_matches_the_reference(density_bias, split):
+    kernel_cases.check_trace(NumbaBackend(), density_bias, split)
+
+
+def test_a_thinned_gradient_is_right_on_average():
+    trace, inputs = kernel_cases.random_trace(20_000, -1.0, split=True)
+    leaves = [value.requires_grad_() for value in inputs]
+    outputs = (trace(NumbaBackend(), *leaves, thinning=thinning) for thinning in (0.0, 0.05))
+    whole, thinned = (torch.autograd.grad(features.sum(), leaves) for _, features in outputs)
+    assert (thinned[0] != 0).sum() < 0.6 * (whole[0] != 0).sum(), "Most samples are left out."
+    for actual, expected in zip(thinned[2:], whole[2:], strict=True):
+        kernel_cases.assert_close(actual, expected, 0.02)
 
 
 @pytest.mark.parametrize("extent", [1.0, 2.0])

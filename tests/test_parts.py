@@ -13,7 +13,6 @@ from run_copies import read_config
 from tiny_runs import SCENE
 from training import TINY, config_for, ns_train
 
-from nerfw_ns.capture.limits import CPU_MAX_SIDE
 from nerfw_ns.engine.runs import open_run, train
 from nerfw_ns.fields import parts
 from nerfw_ns.fields.ground import GroundPlane
@@ -242,11 +241,11 @@ def test_every_photo_keeps_cells_of_its_own_however_many_there_are():
     assert cells(400) == 4 * cells(100) and cells(8000) == 2 * cells(4000) >= 8000 * 32**2
 
 
-def test_more_time_brings_larger_photos_and_a_larger_table(tmp_path):
+def test_more_time_brings_a_larger_table_for_photos_of_the_same_size(tmp_path):
     sizes = []
     for minutes in (3, 60):
         config = config_for(SCENE, tmp_path / str(minutes), 1)
         config.max_minutes = minutes
         config.save_config()
         sizes.append((config.pipeline.datamanager.dataparser.max_side, config.pipeline.model.log2_entries))
-    assert sizes[0] == (CPU_MAX_SIDE, 17) and sizes[1][0] > 1400 and sizes[1][1] == 19
+    assert sizes == [(1600, 18), (1600, 20)]

@@ -223,8 +223,10 @@ def test_an_object_in_a_room_is_circled_in_frames_that_stand_upright_like_its_ph
     scene.cameras = Cameras(scene.cameras.camera_to_worlds, 50.0, 50.0, 18.0, 32.0)
     scene.points = torch.rand(500, 3, generator=torch.Generator().manual_seed(0)) * 0.6 + torch.tensor([0, 0, 0.5])
     orbit = Orbit(scene)
-    assert orbit.target.norm() < 0.05 and orbit.frame_size() == (480, 640)
-    assert Orbit(ring([0, 30])).frame_size() == (640, 480)
+    assert orbit.target.norm() < 0.05 and orbit.frame_size(640) == (480, 640)
+    scene = ring([0, 30])
+    width, height = Orbit(scene).frame_size()
+    assert 3 * width == 4 * height and 0 <= int(scene.cameras.width[0]) - width < 8, "As large as the photos."
 
 
 def test_photos_along_a_corridor_get_a_flight_along_it():

@@ -53,7 +53,8 @@ def compile_all(cache, capability, rays, samples, bins, hidden, features, half, 
     with patch.object(triton.JITFunction, "run", build):
         with torch.autocast("cpu", torch.float16, enabled=half):
             cut = backend.sample(spacing, proposal, jitter, samples)
-            encoded = backend.encode(cut.positions.view(-1, 3).requires_grad_(), table, layout)
+            widths = cut.widths if half else None
+            encoded = backend.encode_faded(cut.positions.view(-1, 3).requires_grad_(), widths, table, layout)
             weights, summed = backend.integrate(encoded, cut.lengths, DensityNetwork(*net))
             static, _ = backend.composite(weights, weights if half else None)
             loss = backend.proposal_loss(spacing, proposal, jitter, cut.edges, weights)

@@ -38,6 +38,11 @@ def test_fused_network_and_compositing_match_the_reference(density_bias):
     interpreted(with_guards, kernel_cases.check_integrate, density_bias)
 
 
+@pytest.mark.parametrize("split", [False, True])
+def test_tracing_matches_the_reference(split):
+    interpreted(with_guards, kernel_cases.check_trace, 0.0, split)
+
+
 @pytest.mark.parametrize("extent", [1.0, 2.0])
 def test_sampling_matches_the_reference(extent):
     interpreted(with_guards, kernel_cases.check_sample, extent)

@@ -1,9 +1,5 @@
 """The largest input that is accepted. Each limit is far above real use, and stops a damaged file early."""
 
-CPU_MAX_SIDE = 400
-GPU_MAX_SIDE = 1100
-"""These two refuse nothing: they are the longer side in pixels to which `ns-train nerfw` shrinks photos by default."""
-
 MAX_PHOTO_PIXELS = 160_000_000
 MAX_PHOTOS = 100_000
 MAX_POINTS = 50_000_000

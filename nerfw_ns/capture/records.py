@@ -18,6 +18,8 @@ if TYPE_CHECKING:  # `nerfw check` starts seconds sooner without torch.
 
 RECORDS_KEY = "nerfw"
 """Where `DataparserOutputs.metadata` holds the `SplitRecords`."""
+Protocol = Literal["right-half", "whole-image", "first-look"]
+"""How test photos are scored: see `evaluation.scoring.PROTOCOLS`."""
 MaskChoice = Literal["auto", "ignore-black", "ignore-white", "none"]
 
 
@@ -85,7 +87,7 @@ class SplitRecords:
     """Training split only."""
     bounded: bool = False
     """Everything lies inside [-1, 1]³, before a white background."""
-    protocol: Literal["right-half", "whole"] = "right-half"
+    protocol: Protocol = "right-half"
     """`right-half` fits a held-out photo's look on its left half; `whole` scores it in training photo 0's look."""
     warnings: tuple[str, ...] = ()
     transform: Float[Tensor, "3 4"] | None = None

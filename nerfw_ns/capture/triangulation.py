@@ -17,7 +17,7 @@ from nerfw_ns.capture.reconstruction import Reconstruction, View
 
 @dataclass(frozen=True)
 class Triangulation:
-    """A feature becomes a point if two other photos put it at the same depth. A passer-by or a false match fails that."""
+    """A feature becomes a point if two other photos put it at one depth. A passer-by or a false match fails that."""
 
     photos: int = 128
     """Evenly spaced training photos that are looked at, at most."""

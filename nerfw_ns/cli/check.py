@@ -11,9 +11,8 @@ import tyro
 from rich.console import Console
 from rich.progress import track
 
-from nerfw_ns.capture.collection import Collection, Shot, automatic_factor, read_collection
+from nerfw_ns.capture.collection import DEFAULT_MAX_SIDE, Collection, Shot, read_collection
 from nerfw_ns.capture.inspection import Kind, Problem, unreadable
-from nerfw_ns.capture.limits import CPU_MAX_SIDE, GPU_MAX_SIDE
 from nerfw_ns.capture.names import photo_files
 from nerfw_ns.capture.photos import UnreadablePhotoError, load_photo
 from nerfw_ns.capture.pictures import sort_pictures
@@ -38,8 +37,8 @@ class Check:
     """Draw the cameras and sparse points into this file, such as cameras.png."""
     downscale_factor: float | None = None
     """As for nerfw-data. By default it follows from max-side."""
-    max_side: int | None = None
-    """As for nerfw-data. By default, sizes are reported for what `ns-train nerfw` uses on a CPU and on a GPU."""
+    max_side: int = DEFAULT_MAX_SIDE
+    """As for nerfw-data."""
     split_file: Path | None = None
     """As for nerfw-data."""
     skip_missing: bool = False
@@ -58,10 +57,7 @@ class Check:
             if self.json:
                 print(json.dumps({"ok": False, "train": 0, "val": 0, "test": 0, "errors": [str(error)]}))
             raise
-        gpu_factor = collection.downscale_factor
-        if self.max_side is None and self.downscale_factor is None:
-            gpu_factor = automatic_factor(list(collection.files.values()), GPU_MAX_SIDE)
-        report = _report(collection, gpu_factor)
+        report = _report(collection)
         text = json.dumps(report, indent=2) if self.json else _summary(report)
         encoding = sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
@@ -76,7 +72,7 @@ class Check:
             self.data,
             split_file=self.split_file,
             downscale_factor=self.downscale_factor,
-            max_side=CPU_MAX_SIDE if self.max_side is None else self.max_side,
+            max_side=self.max_side,
             skip_missing=self.skip_missing,
             masks=self.masks,
         )
@@ -103,16 +99,12 @@ def _decoded(collection: Collection) -> Collection:
     return replace(collection, shots=shots, problems=[*collection.problems, *problems.values()])
 
 
-def _report(collection: Collection, gpu_factor: float) -> dict[str, Any]:
+def _report(collection: Collection) -> dict[str, Any]:
     layout, split = collection.layout, collection.split
     posed = [view.name for view in layout.reconstruction.views]
     listed = {*split.train, *split.val, *split.test}
     errors = collection.errors()
-
-    def cache_bytes(factor: float) -> int:
-        sizes = (collection.files[name].size for name in collection.shots)
-        return BYTES_PER_PIXEL * sum(int(width // factor) * int(height // factor) for width, height in sizes)
-
+    cache_bytes = BYTES_PER_PIXEL * sum(shot.photo.width * shot.photo.height for shot in collection.shots.values())
     return {
         "ok": not errors,
         "layout": layout.kind,
@@ -124,10 +116,10 @@ def _report(collection: Collection, gpu_factor: float) -> dict[str, Any]:
         "points": len(collection.point_indices),
         "masks": sum(shot.photo.mask_path is not None for shot in collection.shots.values()),
         "downscale_factor": collection.downscale_factor,
-        "gpu_downscale_factor": gpu_factor,
+        "gpu_downscale_factor": collection.downscale_factor,
         "memory_bytes": _PRIVATE_BYTES,
-        "cache_bytes": cache_bytes(collection.downscale_factor),
-        "gpu_cache_bytes": cache_bytes(gpu_factor),
+        "cache_bytes": cache_bytes,
+        "gpu_cache_bytes": cache_bytes,
         **{kind: [problem.name for problem in collection.problems if problem.kind == kind] for kind in get_args(Kind)},
         "not_in_split": [name for name in posed if name not in listed],
         "not_posed": _unposed(collection, posed),
@@ -156,10 +148,8 @@ def _summary(report: dict[str, Any]) -> str:
         "Not in split": some(report["not_in_split"]),
         "Not posed": some(report["not_posed"]),
         "Memory": f"about {report['memory_bytes'] / 1e9:.1f} GB to train, plus a photo cache in {cache_folder()}",
+        "Size": f"downscale factor {report['downscale_factor']:g}, {report['cache_bytes'] / 1e6:,.0f} MB of cache",
     }
-    for title, prefix in (("On a CPU", ""), ("On a GPU", "gpu_")):
-        factor, size = report[f"{prefix}downscale_factor"], report[f"{prefix}cache_bytes"]
-        rows[title] = f"`ns-train nerfw` uses downscale factor {factor:g}, and {size / 1e6:,.0f} MB of photo cache"
     lines = [f"{title:<14}{value}" for title, value in rows.items() if value]
     lines += [f"Warning: {warning}" for warning in report["warnings"]]
     return "\n".join([*lines, "Ready to train." if report["ok"] else "Training would stop."])

@@ -45,9 +45,9 @@ class Render:
     save_look: str | None = None
     """Keep the new photo's look with the run, under this name."""
     width: int | None = None
-    """By default the camera path's, or 640, or 480 for upright photos. Given one side, the frame keeps its shape."""
+    """By default the camera path's, or what the photos were trained at. Given one side, the frame keeps its shape."""
     height: int | None = None
-    """By default the camera path's, or 480, or 640 for upright photos."""
+    """By default the camera path's, or 3/4 of the width, or 4/3 of it for upright photos."""
     frames: int | None = None
     """By default 120, or the camera path's."""
     fps: float | None = None

@@ -1,4 +1,4 @@
-"""Decoded photos in one memory-mapped file, so that their number costs disk space and not private memory.
+"""Decoded photos in one file, so that their number costs disk space and not memory.
 
 An entry is named `<recipe>-<state>`: the first hash says which photos at what size, the second what their files were
 like. Its `.rgba` file counts only once the `.json` beside it exists. One lock to a recipe covers building and opening.
@@ -6,6 +6,7 @@ The `.json` holds a checksum of the pixels, and the `.rgba`'s modification time 
 """
 
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -13,8 +14,9 @@ import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Lock
 
 import appdirs
 import numpy as np
@@ -41,16 +43,26 @@ _ENTRIES = "[0-9a-f]" * 20 + "-" + "[0-9a-f]" * 20 + ".rgba"
 class PhotoCache:
     photos: Sequence[Photo]
     pixels: UInt8[np.ndarray, "pixel 4"]
-    """All photos, row by row, as `load_photo` gives them."""
+    """All photos, row by row, as `load_photo` gives them. What is read through this map stays in memory."""
     offsets: Int64[np.ndarray, " photo_plus_one"]
     """Photo i is `pixels[offsets[i] : offsets[i + 1]]`."""
     unreadable: dict[int, str]
     """A message for each photo that could not be decoded. None of its pixels count."""
+    file: io.BufferedIOBase
+    """Held open, as another run may replace the entry."""
+    lock: Lock = field(default_factory=Lock)
 
     def image(self, index: int) -> UInt8[np.ndarray, "h w 4"]:
         index = range(len(self.photos))[index]
         photo = self.photos[index]
-        return self.pixels[self.offsets[index] : self.offsets[index + 1]].reshape(photo.height, photo.width, 4)
+        pixels = np.empty((photo.height, photo.width, 4), np.uint8)
+        with self.lock:
+            self.file.seek(int(self.offsets[index]) * BYTES_PER_PIXEL)
+            self.file.readinto(pixels.data)
+        return pixels
+
+    def __del__(self) -> None:
+        self.file.close()
 
 
 def cache_folder() -> Path:
@@ -63,7 +75,7 @@ def open_photo_cache(photos: Sequence[Photo]) -> PhotoCache:
     offsets = np.cumsum([0, *(photo.width * photo.height for photo in photos)], dtype=np.int64)
     total = int(offsets[-1])
     if total == 0:
-        return PhotoCache(photos, np.zeros((0, 4), np.uint8), offsets, {})
+        return PhotoCache(photos, np.zeros((0, 4), np.uint8), offsets, {}, io.BytesIO())
     folder = cache_folder()
     recipe = _digest([_FORMAT_VERSION, photos])
     try:
@@ -79,7 +91,7 @@ def open_photo_cache(photos: Sequence[Photo]) -> PhotoCache:
                 unreadable = _build(path, photos, offsets)
             with suppress(OSError):  # The entry may be another user's.
                 os.utime(path)
-            return PhotoCache(photos, _map(path, total), offsets, unreadable)
+            return PhotoCache(photos, _map(path, total), offsets, unreadable, path.open("rb"))
     except OSError as error:
         raise _cannot_write(folder, error.strerror or str(error)) from error
 
@@ -127,7 +139,11 @@ def _read_marker(path: Path, total: int) -> dict[int, str] | None:
 
 
 def _checksum(path: Path) -> int:
-    return zlib.crc32(np.memmap(path, np.uint8, "r").data)
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 22):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 def _drop(entry: Path) -> None:

@@ -1,4 +1,4 @@
-"""Photos that take turns on a card that has no room for them all."""
+"""Photos that take turns on a card, or in memory, that has no room for them all."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _BYTES_A_STEP = 4 << 20
 
 
 class Rotation:
-    """A few photos of like size share each place on the card, and whichever is there is drawn for all of them.
+    """A few photos of like size share each place, and whichever is there is drawn for all of them.
 
     The places change hands one after another, so that every photo is drawn equally often in the long run. Who is there
     follows from the step alone, and the tensors stay the same ones, as a CUDA graph needs.

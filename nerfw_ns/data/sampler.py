@@ -1,6 +1,5 @@
 """Random training pixels."""
 
-import math
 from functools import reduce
 from typing import NamedTuple
 
@@ -17,6 +16,9 @@ from nerfw_ns.errors import InputError
 from nerfw_ns.kernels.fusion import fused, fusing
 from nerfw_ns.kernels.select import select_backend
 from nerfw_ns.rays import RayCaster
+
+_CPU_ROOM = 1200 << 20
+"""Bytes of photos that are in memory at a time. More than that take turns."""
 
 
 class _Photos(NamedTuple):
@@ -66,7 +68,7 @@ class WildPixelSampler:
         self.pixels, self._rotation = torch.from_numpy(cache.pixels), None
         if cache.pixels.nbytes <= (room := _room(device)):
             self.pixels = self.pixels.to(device)
-        elif staged and (rotation := Rotation.within(int(room), cache, photos.numpy(), observed.numpy(), device)):
+        elif staged and (rotation := Rotation.within(room, cache, photos.numpy(), observed.numpy(), device)):
             self.pixels, self._rotation = rotation.pixels, rotation
         home = self.pixels.device
         self.cast = RayCaster(cameras, home)
@@ -131,14 +133,14 @@ class WildPixelSampler:
                 numbers[:count], chosen, sure, count / (count - sure), indices=indices, appeal=appeal
             )
         batch = _describe(numbers[:count], indices, weights, sure, photos=photos)
-        batch["origins"], batch["directions"] = self.cast(indices[:, 0], batch.pop("centres"))
+        batch["origins"], batch["directions"], batch["area"] = self.cast(indices[:, 0], batch.pop("centres"))
         return batch | {"indices": indices, "distance": distances[:sure]}
 
 
-def _room(device: torch.device) -> float:
+def _room(device: torch.device) -> int:
     """How many bytes of photos the device may hold. Apple's lacks operations that the drawing needs."""
     if device.type != "cuda":
-        return 0 if device.type == "mps" else math.inf
+        return 0 if device.type == "mps" else _CPU_ROOM
     return torch.cuda.mem_get_info(torch.cuda.current_device() if device.index is None else device.index)[0] // 3
 
 
@@ -196,9 +198,9 @@ def _appeal(
 def _keep(
     numbers: Tensor, chosen: Tensor, sure: int, rarity: float, *, indices: Tensor, appeal: Tensor
 ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-    """The candidates that are kept, and weights that half undo the preference, with their mean."""
+    """The candidates that are kept, and weights that undo the fourth root of the preference, with their mean."""
     kept = torch.where(numbers < sure, numbers, chosen.clamp(sure, appeal.shape[0] - 1))
-    weights = torch.where(numbers < sure, 0, appeal[kept].float().rsqrt())
+    weights = torch.where(numbers < sure, 0, appeal[kept].float().sqrt().rsqrt())
     return indices[kept], (weights, rarity * weights.mean())
 
 
@@ -211,4 +213,4 @@ def _describe(
         counts = counts * torch.where(numbers < sure, 1, weights[0] / weights[1])[:, None]
     centres, sizes = torch.stack([indices[:, 2], indices[:, 1]], -1) + 0.5, photos.sizes[indices[:, 0]].float()
     batch = {"image": image, "counts": counts, "darkest": darkest, "brightest": brightest, "centres": centres}
-    return batch | {"pixel": torch.cat([centres / sizes, sizes], -1), "area": torch.ones_like(counts)}
+    return batch | {"pixel": torch.cat([centres / sizes, sizes], -1)}

@@ -14,7 +14,7 @@ from nerfstudio.data.scene_box import SceneBox
 from torch import Tensor
 
 from nerfw_ns.capture.collection import Collection, Shot
-from nerfw_ns.capture.records import RECORDS_KEY, Observations, Photo, SplitRecords
+from nerfw_ns.capture.records import RECORDS_KEY, Observations, Photo, Protocol, SplitRecords
 from nerfw_ns.errors import InputError
 
 
@@ -38,7 +38,7 @@ def outputs_of(collection: Collection, split: str) -> DataparserOutputs:
         points=points,
         observations=_observations(collection, shots) if split == "train" else None,
         bounded=synthetic,
-        protocol="whole" if synthetic else "right-half",
+        protocol=_protocol(collection),
         warnings=tuple(collection.warnings()) if split == "train" else (),
         transform=torch.from_numpy(transform),
     )
@@ -78,8 +78,15 @@ def records_of(outputs: DataparserOutputs) -> SplitRecords:
         photos=photos,
         points=points.float() if points is not None and len(points) else None,
         bounded=synthetic and bool(outputs.scene_box.aabb.abs().max() <= 1),
-        protocol="whole" if synthetic else "right-half",
+        protocol="whole-image" if synthetic else "right-half",
     )
+
+
+def _protocol(collection: Collection) -> Protocol:
+    """That under which scores on this kind of scene are published."""
+    if any(shot.photo.perturbation for shot in collection.shots.values()):
+        return "first-look"
+    return "whole-image" if collection.layout.kind in ("Blender", "LLFF") else "right-half"
 
 
 def _floats(values: object) -> Float[Tensor, "..."]:

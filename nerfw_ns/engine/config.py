@@ -27,7 +27,7 @@ from nerfw_ns.scene import SCENE_FILE
 from nerfw_ns.settings import Range, settings_of
 from nerfw_ns.storage import check_version, load_file
 
-_CPU_STEPS_A_MINUTE = 1000
+_CPU_STEPS_A_MINUTE = 450
 """Roughly, on two cores."""
 _RUN_FILES = (SCENE_FILE, "split.tsv", "dataparser_transforms.json", "scores.json", "scores.csv", "looks")
 
@@ -105,16 +105,18 @@ class NerfwTrainerConfig(RunSettings):
         self._defaults = {flag: suited._defaults.get(flag, value) for flag, value in self._defaults.items()}
 
     def _grow_with_budget(self, given: set[str], nominal: int) -> None:
-        """More time is better spent on larger photos, up to their own size, and on the table that they need."""
+        """Four times the budget can fill twice the table. A run by the clock also has its batch follow that."""
+        by_clock, settings, self.sized_for_steps = self.max_minutes is not None, settings_of(self), None
         steps = self.max_num_iterations if self.max_minutes is None else self.max_minutes * _CPU_STEPS_A_MINUTE
-        growth, settings, self.sized_for_steps = min(max(steps / nominal, 1), 27), settings_of(self), None
-        doublings = 0 if "--pipeline.model.log2-entries" in given else round(math.log(growth, 3))
+        doublings = min(max(round(math.log(steps / nominal, 4)), -2), 2)
+        of_batch = max(doublings, -1) if by_clock else 0
+        of_table = 0 if "--pipeline.model.log2-entries" in given else doublings
         for flag, grown in (
-            ("--max-side", lambda side: round(side * growth ** (2 / 3))),
-            ("--pipeline.model.log2-entries", lambda size: size + doublings),
-            ("--optimizers.grids.optimizer.weight-decay", lambda decay: decay / 2**doublings),
+            ("--pipeline.datamanager.train-num-rays-per-batch", lambda rays: round(rays * 2**of_batch)),
+            ("--pipeline.model.log2-entries", lambda size: size + of_table),
+            ("--optimizers.grids.optimizer.weight-decay", lambda decay: decay / 2**of_table),
         ):
-            if flag in settings and flag not in given:
+            if flag not in given:
                 settings[flag].store[settings[flag].name] = grown(settings[flag].value)
 
     def _resolve_paths(self) -> None:

@@ -24,6 +24,8 @@ from nerfw_ns.messages import counted
 _LINES = 10
 """Of progress that stay on the screen, unless they would be further apart than `_QUIET_SECONDS`."""
 _QUIET_SECONDS = 60
+_RECORDS = 8
+"""Of the history, over which the PSNR that is shown is averaged. One batch's is too noisy to be seen rising."""
 _SCORING_SECONDS = 10
 """After this long, the last message's score makes do with the held-out photos that it has got to."""
 
@@ -67,12 +69,11 @@ class Progress:
     def __init__(self, budget: Budget) -> None:
         self._budget, self._stage, self._seconds, self._width = budget, -1, 0.0, 0
 
-    def show(self, steps_done: int, loss: float, psnr: float) -> None:
+    def show(self, steps_done: int, history: list[dict[str, float]]) -> None:
         share, seconds = self._budget.progress(steps_done), self._budget.seconds
         left = f"{_duration(seconds * (1 - share) / share)} left" if seconds and share else "starting"
-        line = (
-            f"{share:4.0%}  step {steps_done:>7,}  {left:>13}  loss {loss:8.4f}  PSNR {psnr:5.2f} dB on training rays"
-        )
+        psnr = -10 * math.log10(fmean(10 ** (-record["psnr"] / 10) for record in history[-_RECORDS:]))
+        line = f"{share:4.0%}  step {steps_done:>7,}  {left:>13}  PSNR {psnr:5.2f} dB on the training photos"
         if int(share * _LINES) > self._stage or seconds - self._seconds >= _QUIET_SECONDS:
             self._stage, self._seconds = int(share * _LINES), seconds
             print(line, flush=True)

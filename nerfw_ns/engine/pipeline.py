@@ -19,6 +19,7 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from nerfw_ns import host
+from nerfw_ns.capture.records import Protocol
 from nerfw_ns.data.datamanager import NerfwDataManager, NerfwDataManagerConfig
 from nerfw_ns.engine import checkpoints
 from nerfw_ns.engine.process import tune_process
@@ -55,6 +56,9 @@ class NerfwPipelineConfig(VanillaPipelineConfig):
     _target: type = field(default_factory=lambda: NerfwPipeline)
     datamanager: NerfwDataManagerConfig = field(default_factory=NerfwDataManagerConfig)
     model: WildModelConfig = field(default_factory=WildModelConfig)
+    protocol: Protocol | None = None
+    """How test photos are scored. By default as is published for the scene's layout: whole-image for Blender and LLFF,
+    first-look for perturbed Blender, and else right-half. Only right-half fits anything to a test photo."""
     keeps_to_cpu: tyro.conf.Suppress[bool] = False
     """The run was trained on the CPU although there was a GPU, so it is opened there too."""
 
@@ -86,6 +90,7 @@ class NerfwPipeline(VanillaPipeline):
         )
         dataset = self.datamanager.train_dataset
         self.scene = self.datamanager.scene
+        self.scene.protocol = config.protocol or self.scene.protocol
         model = config.model.setup(
             scene_box=dataset.scene_box,
             num_train_data=len(dataset),
@@ -156,9 +161,12 @@ class NerfwPipeline(VanillaPipeline):
         return torch.tensor(self.datamanager.load_photo(photo))
 
     def held_out_look(self, photo: int) -> Tensor:
-        """The look in which the protocol scores a photo. The fit is handed its left half and nothing else."""
-        if self.scene.protocol == "whole":
+        """The look in which the protocol scores a photo. A fit is handed its left half and nothing else."""
+        if self.scene.protocol == "first-look":
             return self.model.looks.of(0)
+        if self.scene.protocol == "whole-image":
+            places = self.scene.cameras.camera_to_worlds[:, :, 3]
+            return self.model.looks.of(int((places[: self.model.num_train_data] - places[photo]).norm(dim=-1).argmin()))
         key = (self.model.step, photo)
         if key not in self._fitted:
             self._fitted[key] = fit_look(self.model, self.scene.camera(photo), left_half(self.pixels(photo)))
@@ -166,6 +174,8 @@ class NerfwPipeline(VanillaPipeline):
 
     def _held_out_pose(self, photo: int) -> Tensor:
         """As its look, a held-out photo's pose is fitted to its left half and nothing else."""
+        if self.scene.protocol != "right-half":
+            return torch.zeros(1, 6, device=self.model.device)
         key = (self.model.step, photo)
         if key not in self._aligned:
             pixels, look = left_half(self.pixels(photo)), self.held_out_look(photo)
@@ -200,7 +210,7 @@ class NerfwPipeline(VanillaPipeline):
             return self.render_photo(photo), self.pixels(photo)
         camera = shrunk_into(camera, LOGGED_SIDE, LOGGED_SIDE)
         pixels = torch.tensor(self.datamanager.load_photo(photo, (int(camera.width), int(camera.height))))
-        fitted = photo >= self.model.num_train_data and self.scene.protocol != "whole"
+        fitted = photo >= self.model.num_train_data and self.scene.protocol == "right-half"
         look = fit_look(self.model, camera, left_half(pixels)) if fitted else self.model.look_of(photo)
         return self.model.render(rays_of(self.model, camera), look, photo), pixels
 
@@ -242,8 +252,9 @@ class NerfwPipeline(VanillaPipeline):
         return lpips
 
     def _record(self, rows: list[PhotoScore], notes: list[str]) -> None:
+        protocol = self.scene.protocol
         facts = {
-            "protocol": PROTOCOLS[self.scene.protocol] + (_ALIGNED if self.model.poses else ""),
+            "protocol": PROTOCOLS[protocol] + (_ALIGNED if self.model.poses and protocol == "right-half" else ""),
             "split": self.datamanager.test_split,
             "downscale_factor": self.scene.downscale_factor,
             "step": self.model.step,
@@ -256,5 +267,5 @@ class NerfwPipeline(VanillaPipeline):
                 notes = [*notes, f"Scores per photo: {self.run / 'scores.csv'}"]
             except InputError as error:  # A read-only run can still be scored.
                 notes = [*notes, str(error)]
-        for note in (tabulate_scores(rows), f"Protocol: {facts['protocol']}.", *notes):
+        for note in (tabulate_scores(rows), f"Protocol: {protocol} ({facts['protocol']}).", *notes):
             CONSOLE.print(note, markup=False, highlight=False, soft_wrap=True)

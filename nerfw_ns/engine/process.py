@@ -9,8 +9,8 @@ import torch
 
 from nerfw_ns.host.writers import silence_indexing_warnings
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_BLOCK, _BLOCKS = 30 << 20, 14
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_BLOCK, _BLOCKS = 30 << 20, 30
 
 
 @cache
@@ -21,8 +21,8 @@ def tune_process() -> None:
     if platform.libc_ver()[0] == "glibc":
         # By default the tensors that a step frees go back to the system, and the next step faults every page in again.
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1024 << 20)
         _ask_for_huge_pages(libc)
 
 

@@ -42,7 +42,7 @@ class RunSettings(HostedTrainerConfig):
     steps_per_eval_all_images: Annotated[int, Range(0)] = 25_000
     """Steps between the scores of all held-out photos in the log, or 0 for none."""
     sized_for_steps: tyro.conf.Suppress[int | None] = None
-    """The budget for which a preset chose its sizes, if a new run with a larger one is to get larger ones."""
+    """The budget for which a preset chose its sizes, if those of a new run are to follow its own budget."""
     posed_from: tyro.conf.Suppress[tuple[Path, Path] | None] = None
     """The loose photos or the video that the run was given, and the scene that was made of them."""
     format_version: tyro.conf.Suppress[int] = FORMAT_VERSION

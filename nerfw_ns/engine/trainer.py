@@ -311,8 +311,8 @@ class NerfwTrainer(Trainer):
         if not step_check(step, self.config.logging.steps_per_log, run_at_zero=True):
             writer.EVENT_STORAGE.clear()  # The averages are kept; writing them out at every step costs a millisecond.
             return
-        if self._progress is not None:
-            self._progress.show(step + 1, float(loss), float(metrics["psnr"]))
+        if self._progress is not None and self.history:
+            self._progress.show(step + 1, self.history)
         writer.put_scalar("Train Loss", loss, step)
         writer.put_dict("Train Loss Dict", losses, step)
         writer.put_dict("Train Metrics Dict", metrics, step)

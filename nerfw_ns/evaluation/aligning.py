@@ -6,7 +6,7 @@ from nerfstudio.cameras.cameras import Cameras
 from torch import Tensor
 
 from nerfw_ns.evaluation.fitting import SMOOTHING
-from nerfw_ns.models.base import WildModel
+from nerfw_ns.models.base import WildModel, spreads_of
 
 _STEPS, _RAYS, _RATE = 40, 1024, 1e-3
 """Adam's steps, the rays in each, and its learning rate, which falls linearly to 0."""
@@ -27,9 +27,8 @@ def align_pose(
         coordinates = torch.cat([(cells.flip(-1) + 0.5) / size, size.expand(_RAYS, -1)], -1).to(model.device)
         rays = camera.generate_rays(camera_indices=0, coords=cells + 0.5).to(model.device)
         bounds = model.bounds(rays.origins, rays.directions, model.bounds.clearance(rays.origins[:1]))
-        rgb = model.shade(
-            model.march(*model.poses(rays.origins, rays.directions, correction), *bounds), look[None], coordinates
-        )
+        marched = model.march(*model.poses(rays.origins, rays.directions, correction), *bounds, spreads_of(rays))
+        rgb = model.shade(marched, look[None], coordinates)
         error = (counts * ((rgb - target).square().mean(-1, keepdim=True) + SMOOTHING**2).sqrt()).mean()
         (correction.grad,) = torch.autograd.grad(error, correction)
         optimizer.param_groups[0]["lr"] = _RATE * (1 - step / _STEPS)

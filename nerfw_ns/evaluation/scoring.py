@@ -20,7 +20,8 @@ METRICS = tuple(TITLES)
 _MOST_LISTED = 30
 PROTOCOLS = {
     "right-half": "look fitted on columns [0, W // 2), scored on [W // 2, W), both images truncated to uint8",
-    "whole": "whole image in the look of training image 0, both images truncated to uint8",
+    "whole-image": "whole image in the look of the nearest training photo, both images truncated to uint8",
+    "first-look": "whole image in the look of training image 0, both images truncated to uint8",
 }
 
 

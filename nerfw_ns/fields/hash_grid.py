@@ -3,11 +3,9 @@
 from typing import Any
 
 import torch
-from jaxtyping import Float
-from torch import Tensor, nn
+from torch import nn
 
 from nerfw_ns.kernels.layout import GridLayout
-from nerfw_ns.kernels.reference import TorchBackend
 
 
 class HashGrid(nn.Module):
@@ -20,11 +18,6 @@ class HashGrid(nn.Module):
         self.table = nn.Parameter(torch.empty(self.layout.num_parameters).uniform_(-1e-4, 1e-4))
         self.register_buffer("scales", torch.tensor(self.layout.scales))
         self.register_buffer("offsets", torch.tensor(self.layout.offsets))
-
-    def forward(
-        self, positions: Float[Tensor, "point 3"], backend: TorchBackend
-    ) -> Float[Tensor, "point level feature"]:
-        return backend.encode(positions, self.table, self.layout)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         scales, offsets = state_dict.get(prefix + "scales"), state_dict.get(prefix + "offsets")

@@ -51,7 +51,7 @@ class Looks(nn.Module):
 
 def _pleasant_photos(scene: Scene) -> Int64[Tensor, " photo"]:
     """The tenth of the photos that best show a blue sky over a well lit subject."""
-    if scene.protocol == "whole":
+    if scene.protocol == "first-look" or scene.bounded:
         return torch.tensor([0])
     scores = []
     for photo in range(len(scene.thumbnails)):

@@ -236,7 +236,7 @@ def crowding(settings: OccluderSettings, step: Step, batch: Batch) -> Float[Tens
 @fused
 def _crowding(settings: OccluderSettings, step: Step, batch: Batch) -> Float[Tensor, ""]:
     assert step.occlusion is not None
-    covered = (batch.counts * (step.occlusion.transient_alpha > 0.5)).mean()
+    covered = (batch.counts.square() * (step.occlusion.transient_alpha > 0.5)).mean()
     return (covered - settings.occluder_crowd_from) / settings.occluder_crowd_ramp
 
 
@@ -300,8 +300,8 @@ class LabelRule:
     min_patches: int = 250
     max_patches: int = 640
     """Of each photo. A run that cannot afford the least does without the recogniser."""
-    patches_per_step: int = 30
-    """A patch costs about 1/150 of a step on a CPU, so describing the photos takes at most a fifth of a run."""
+    patches_per_step: int = 50
+    """A patch costs about 1/280 of a step on a CPU, so describing the photos takes at most a fifth of a run."""
     render_side: int = 128
     photo_side: int = 512
     """In pixels: of the renders that photos are compared with, and of the photos that DINOv2 is given."""

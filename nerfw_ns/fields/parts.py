@@ -33,6 +33,8 @@ class Rays(NamedTuple):
     """Whether the ray ends on the ground, at `far`."""
     landings: Float[Tensor, "ray 3"] | None = None
     """Where grounded rays read the ground's texture."""
+    spreads: Float[Tensor, " ray"] | None = None
+    """The width of each ray's pixel at a distance of 1. None for rays of no width."""
 
 
 class Hits(NamedTuple):

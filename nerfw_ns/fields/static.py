@@ -6,7 +6,8 @@ the geometry, and a view is relit without marching its rays again.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -17,21 +18,25 @@ from torch import Tensor, nn
 
 from nerfw_ns.fields.hash_grid import HashGrid
 from nerfw_ns.fields.losses import depth_loss, distortion_loss
+from nerfw_ns.fields.networks import ColourNetwork, DensityField
 from nerfw_ns.fields.parts import Batch, Hits, Rays, StaticField, Step, Terms
 from nerfw_ns.fields.photo_grid import read_cells
 from nerfw_ns.fields.sky import may_be_sky
 from nerfw_ns.kernels.fusion import fused
-from nerfw_ns.kernels.precision import autocast_dtype
-from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend
-from nerfw_ns.kernels.spacing import Samples, Spacing, to_grid
+from nerfw_ns.kernels.reference import Proposal, TorchBackend
+from nerfw_ns.kernels.spacing import Samples, Spacing, Splits, grid_scale, strides_and_footprints, to_grid
 from nerfw_ns.scene import Scene
 from nerfw_ns.settings import SIZE, OneOf, Positive, Range, Share, Weight
 
-COARSEST_RESOLUTION = 16
-NORMAL_RESOLUTION = 300
-"""Finer levels hold texture, and their slopes only roughen normals."""
+COARSEST_RESOLUTION = 24
+WIDEST = 8.0
+"""In pixels of the median photo. The field learns no wider rays, so a still smaller render gets no more blur."""
 DIRECTION_GAIN = 3.0
 """On the encoded direction, which would otherwise be drowned by the features."""
+EMPTY_BELOW, EMPTY_SPLIT = 0.3, 0.25
+"""A ray that wants fewer points for each interval is all but empty, and gets this many."""
+DEMAND_UPDATE = 0.05
+"""The share that each step has in the running mean of the rays' demand."""
 GROUND_THICKNESS = 1e9
 """A ray that comes down on the ground spends its last sample there, on an interval too long to pass."""
 
@@ -43,25 +48,35 @@ class FieldSettings:
     features_per_level: Annotated[int, OneOf((1, 2, 4, 8)), SIZE] = 4
     """1, 2, 4 or 8."""
     finest_resolution: Annotated[int | None, Range(32, 2**17), SIZE] = None
-    """Cells across the finest level, of which the subject takes the middle half. By default, two to a pixel."""
-    log2_entries: Annotated[int, Range(3, 24), SIZE] = 17
+    """Cells across the finest level, of which the subject takes the middle half. By default, 1.5 to a pixel."""
+    log2_entries: Annotated[int, Range(3, 24), SIZE] = 19
     """Size of each level's table."""
+    antialias: Annotated[bool, SIZE] = True
+    """Fade out the levels that are finer than a pixel, or than the gap between two points of a ray."""
+    wide_share: Share = 0.1
+    """This share of the training rays is taken to be up to 8 pixels wide, so that small renders are learnt too."""
     hidden_size: Annotated[int, Range(1, 1024), SIZE] = 64
     """Width of the density network, and of the features that it composites."""
     shader_size: Annotated[int, Range(1, 4096), SIZE] = 96
     """Width of the colour network."""
-    proposal_resolution: Annotated[int, Range(2, 512), SIZE] = 96
+    proposal_resolution: Annotated[int, Range(2, 512), SIZE] = 160
     """Cells across the proposal grid."""
-    proposal_bins: Annotated[int, Range(2, 1024), SIZE] = 96
+    proposal_bins: Annotated[int, Range(2, 1024), SIZE] = 256
     """Points per ray at which the proposal grid is read."""
     proposal_interval: Annotated[int, Range(1)] = 4
     """Steps between updates of the proposal grid."""
     proposal_warmup_steps: Annotated[int, Range(0)] = 100
     """For this many steps it is updated at every one."""
-    proposal_floor: Annotated[float, Range(-30.0, 0.0)] = -5.0
+    proposal_floor: Annotated[float, Range(-30.0, 0.0)] = -6.0
     """Its least log density. Some samples must stay in open space, or a thin pole could never grow there."""
-    num_samples: Annotated[int, Range(2, 1024), SIZE] = 20
-    """Points per ray at which the field is read."""
+    num_samples: Annotated[int, Range(2, 1024), SIZE] = 16
+    """Intervals into which the proposal grid cuts each ray."""
+    mean_split: Annotated[float, Range(1.0, 64.0), SIZE] = 1.75
+    """Points in each interval at which the field is read, on average over the training rays. A ray through foliage or
+    past an outline gets more, and one on a wall fewer."""
+    max_split: Annotated[int, Range(1, 64), SIZE] = 6
+    """The most such points. Only the numba backend skips those that a ray does not need, so a GPU is better off with 1
+    and more intervals."""
     guide_until: Positive = 0.3
     """The guide term fades over this share of the run."""
     guide_floor: Share = 0.03
@@ -80,7 +95,10 @@ class FieldWeights:
     """Pull of rays through sparse points towards those points."""
     distortion: Weight = 5e-4
     """Pull of each ray's weight together."""
-    guide: Weight = 0.01
+    nearness: Weight = 0.02
+    """Penalty on what lies nearer to a camera than the sparse points do. Only that camera sees the space just before
+    it, so the field is free to paint the photo's flaws there, as floaters."""
+    guide: Weight = 0.004
     """Pull of all rays towards the distance that the sparse points around them suggest. It fades early in the run."""
     proposal: Weight = 1.0
     """Pull of the proposal grid towards where the field ends each ray."""
@@ -91,6 +109,7 @@ class GridField(StaticField):
 
     centre: Tensor
     radius: Tensor
+    mean_demand: Tensor
     distance_maps: Tensor
     support_maps: Tensor
     open_sky: Tensor
@@ -100,7 +119,10 @@ class GridField(StaticField):
         self.config, self.extent = config, 1.0 if scene.bounded else 2.0
         centre, radius, finest = fit_frame(scene)
         self.register_buffer("centre", centre)
+        self.has_clearance = not scene.bounded and len(scene.points) > 0 and config.near_share > 0
+        self.usual_spread = float(1 / scene.cameras.fx[: len(scene.train_names)].median())
         self.register_buffer("radius", radius)
+        self.register_buffer("mean_demand", torch.ones(()))
         self.register_buffer("distance_maps", scene.distance_maps.float(), persistent=False)
         self.register_buffer("support_maps", scene.support_maps.float(), persistent=False)
         self.register_buffer("open_sky", scene.open_sky, persistent=False)
@@ -117,14 +139,18 @@ class GridField(StaticField):
     def trace(self, rays: Rays, backend: TorchBackend, step: int | None) -> Hits:
         if step is not None and self._trains_proposal(step - 1):
             self.proposal.data.clamp_(min=self.config.proposal_floor)
-        origins, near, far, landings = _into_frame(rays, centre=self.centre, radius=self.radius)
+        jitter = torch.full_like(rays.near, 0.5) if step is None else torch.rand_like(rays.near)
+        wide_share = 0.0 if step is None else float(self.config.wide_share)
+        frame = {"centre": self.centre, "radius": self.radius}
+        origins, near, far, landings, spreads = _into_frame(rays, jitter, wide_share, self.usual_spread, **frame)
         rays = rays._replace(origins=origins, near=near, far=far, landings=landings)
 
-        jitter = torch.full_like(near, 0.5) if step is None else torch.rand_like(near)
-        spacing = Spacing.plan(origins.detach(), rays.directions.detach(), near.detach(), far.detach())
+        spacing = Spacing.plan(origins.detach(), rays.directions.detach(), near.detach(), far.detach(), spreads)
         proposal = Proposal(self.proposal, self.config.proposal_bins, self.extent)
-        samples = self._settle(backend.sample(spacing, proposal, jitter, self.config.num_samples), rays)
-        weights, features = self.geometry(samples, backend)
+        samples = self._settle(backend.sample(spacing, proposal, jitter, self.config.num_samples), rays, spacing.spread)
+        splits = self._splits(samples, spacing, rays, step) if self.config.max_split > 1 else None
+        read = samples if self.config.antialias else samples._replace(widths=None)
+        weights, features = self.geometry(read, splits, backend)
 
         opacity, scale, above_ground = _opacity(weights, samples.lengths, step is not None)
         weights, proposal_loss = weights if above_ground is None else above_ground, None
@@ -133,18 +159,33 @@ class GridField(StaticField):
         samples = samples._replace(distances=samples.distances * self.radius)
         return Hits(features * scale, opacity, spacing, samples, weights, proposal_loss)
 
-    def _settle(self, samples: Samples, rays: Rays) -> Samples:
+    def _settle(self, samples: Samples, rays: Rays, spreads: Tensor) -> Samples:
         """Tie the samples to rays whose pose is being refined, and put a grounded ray's last on the ground."""
         if rays.directions.requires_grad:
             points = rays.origins[:, None] + rays.directions[:, None] * samples.distances[..., None].clone()
             samples = samples._replace(positions=to_grid(points, self.extent).clone())
-        if rays.landings is not None:
-            last = (samples.positions[:, -1], samples.distances[:, -1], samples.lengths[:, -1])
+        if rays.landings is not None and samples.widths is not None:
+            last = (samples.positions[:, -1], samples.distances[:, -1], samples.lengths[:, -1], samples.widths[:, -1])
             if samples.positions.requires_grad:  # They are about to be overwritten.
-                last = (last[0].clone(), last[1].clone(), last[2].clone())
-            landed = _on_the_ground(*last, rays.grounded, rays.landings, rays.far.detach(), self.extent)
-            samples.positions[:, -1], samples.distances[:, -1], samples.lengths[:, -1] = landed
+                last = (last[0].clone(), last[1].clone(), last[2].clone(), last[3].clone())
+            landed = _on_the_ground(*last, rays.grounded, rays.landings, rays.far.detach(), spreads, self.extent)
+            samples.positions[:, -1], samples.distances[:, -1], samples.lengths[:, -1], samples.widths[:, -1] = landed
         return samples
+
+    def _splits(self, samples: Samples, spacing: Spacing, rays: Rays, step: int | None) -> Splits:
+        """A tenth of the rays would make nine tenths of the error that too few points cause, so they get more."""
+        assert samples.demand is not None and samples.widths is not None
+        demand = samples.demand * (spacing.spread / self.usual_spread).clamp(min=1)  # A wide pixel needs no fewer.
+        if step is not None:
+            self.mean_demand.lerp_(demand.nan_to_num(0, 0).mean(), max(1 / (step + 1), DEMAND_UPDATE))
+        wanted = demand * (self.config.mean_split / self.mean_demand)
+        whole = wanted.round().clamp(1, self.config.max_split)
+        factors = torch.where((wanted < EMPTY_BELOW) & ~rays.grounded, EMPTY_SPLIT, whole)
+        strides, footprints = strides_and_footprints(spacing, samples.edges, self.extent)
+        if rays.landings is not None:
+            strides[:, -1] *= ~rays.grounded[:, None]
+            footprints[:, -1] = torch.where(rays.grounded, samples.widths[:, -1], footprints[:, -1])
+        return Splits(factors, self.config.max_split, strides, footprints)
 
     def _trains_proposal(self, step: int) -> bool:
         return step % self.config.proposal_interval == 0 or step < self.config.proposal_warmup_steps
@@ -163,7 +204,9 @@ class GridField(StaticField):
         distance = F.pad(batch.distance, (0, rays - sparse), value=-1) if sparse else None
         maps = (self.distance_maps, self.support_maps, self.open_sky)
         loss, rarity = self.config.loss, rays / max(sparse, 1)
-        terms = _terms(self.config, loss, step, batch, distance, rarity, radius=self.radius, maps=maps)
+        terms = _terms(
+            self.config, loss, step, batch, distance, rarity, self.has_clearance, radius=self.radius, maps=maps
+        )
         if step.hits.proposal_loss is not None:
             terms["proposal"] = loss.proposal * step.hits.proposal_loss
         return terms
@@ -174,7 +217,7 @@ def fit_frame(scene: Scene) -> tuple[Float[Tensor, " 3"], Float[Tensor, ""], int
 
     A small subject in a large room then gets the cells that its photos can fill.
     """
-    fewest_points, share_inside, camera_margin, cells_per_pixel, closest_share = 32, 0.75, 1.3, 2.0, 0.25
+    fewest_points, share_inside, camera_margin, cells_per_pixel, closest_share = 32, 0.75, 1.3, 1.5, 0.25
     cameras = scene.cameras[: len(scene.train_names)]
     places, (points, widths) = cameras.camera_to_worlds[:, :, 3], scene.footprints.split([3, 1], -1)
     centre, radius = torch.zeros(3), torch.ones(())
@@ -191,18 +234,26 @@ def fit_frame(scene: Scene) -> tuple[Float[Tensor, " 3"], Float[Tensor, ""], int
 
 
 @fused
-def _into_frame(rays: Rays, *, centre: Tensor, radius: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+def _into_frame(
+    rays: Rays, jitter: Tensor, wide_share: float, usual_spread: float, *, centre: Tensor, radius: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor]:
+    """The origins, near, far, landings and spreads. Some spreads are widened, and none is wider than those."""
     landings = None if rays.landings is None else (rays.landings - centre) / radius
-    return (rays.origins - centre) / radius, rays.near / radius, rays.far / radius, landings
+    chance = 97 * jitter - (97 * jitter).floor()  # As good as independent of the jitter.
+    widening = (math.log(WIDEST) * (wide_share - chance).clamp(min=0) / (wide_share + 1e-9)).exp()
+    spreads = (widening * (0.0 if rays.spreads is None else rays.spreads)).clamp(max=WIDEST * usual_spread)
+    return (rays.origins - centre) / radius, rays.near / radius, rays.far / radius, landings, spreads
 
 
 @fused
 def _on_the_ground(
-    position: Tensor, distance: Tensor, length: Tensor, grounded: Tensor, landing: Tensor, far: Tensor, extent: float
-) -> tuple[Tensor, Tensor, Tensor]:
+    position: Tensor, distance: Tensor, length: Tensor, width: Tensor,
+    grounded: Tensor, landing: Tensor, far: Tensor, spread: Tensor, extent: float,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
     """The last sample of each ray, moved to where it comes down."""
     position = torch.where(grounded[:, None], to_grid(landing, extent), position)
-    return position, torch.where(grounded, far, distance), torch.where(grounded, GROUND_THICKNESS, length)
+    width = torch.where(grounded, spread * far * grid_scale(landing.detach(), extent), width)
+    return position, torch.where(grounded, far, distance), torch.where(grounded, GROUND_THICKNESS, length), width
 
 
 @fused
@@ -223,12 +274,13 @@ def _encode_directions(directions: Float[Tensor, "ray 3"]) -> Float[Tensor, "ray
 
 @fused
 def _terms(
-    settings: FieldSettings,
+    settings: Any,
     loss: FieldWeights,
     step: Step,
     batch: Batch,
     distance: Float[Tensor, " ray"] | None,
     rarity: float,
+    has_clearance: bool,
     *,
     radius: Tensor,
     maps: tuple[Tensor, Tensor, Tensor],
@@ -236,6 +288,9 @@ def _terms(
     """`distance` is to each ray's sparse point, or −1. There are `rarity` rays for each that has one."""
     edges, weights = step.hits.samples.edges, step.hits.weights
     terms = {"distortion": loss.distortion * distortion_loss(edges, weights).mean()}
+    if has_clearance:  # Rays start `near_share` of the way to the nearest sparse points.
+        way = step.hits.samples.distances * (settings.near_share / step.rays.near[:, None].clamp(min=1e-9))
+        terms["nearness"] = loss.nearness * (weights * (1 - way).clamp(min=0)).sum(-1).mean()
     if distance is not None:
         pull = depth_loss(edges, weights, step.hits.course.fraction(distance / radius), step.rays.grounded)
         terms["depth"] = loss.depth * rarity * (pull * batch.counts[:, 0] * (distance >= 0)).mean()
@@ -258,80 +313,3 @@ def _guide(
     cost = (beyond.abs() - settings.guide_tolerance).clamp(0, 1)
     cost = cost * torch.where(beyond < 0, settings.guide_early_cost, 1.0)
     return (confidence * (1 + (step.hits.weights * (cost - 1)).sum(-1))).mean()
-
-
-class DensityField(nn.Module):
-    """Position to density and features, through the hash grid and one hidden layer."""
-
-    def __init__(self, grid: HashGrid, hidden: int, extent: float) -> None:
-        super().__init__()
-        self.grid, self.extent = grid, extent
-        inputs = grid.layout.levels * grid.layout.features
-        # The weights start large, so that the same change in the table sharpens a surface more, and sooner.
-        self.hidden_weight = nn.Parameter(2 * torch.randn(inputs, hidden) * inputs**-0.5)
-        self.hidden_bias = nn.Parameter(torch.zeros(hidden))
-        self.density_weight = nn.Parameter(3 * torch.randn(hidden) * hidden**-0.5)
-        self.density_bias = nn.Parameter(torch.tensor([-1.0]))
-
-    def network(self) -> DensityNetwork:
-        return DensityNetwork(self.hidden_weight, self.hidden_bias, self.density_weight, self.density_bias)
-
-    def forward(
-        self, samples: Samples, backend: TorchBackend
-    ) -> tuple[Float[Tensor, "ray sample"], Float[Tensor, "ray hidden"]]:
-        """Each sample's weight, and each ray's composited features."""
-        return backend.integrate(self.grid(samples.positions.view(-1, 3), backend), samples.lengths, self.network())
-
-    def normals(self, points: Float[Tensor, "point 3"], backend: TorchBackend) -> Float[Tensor, "point 3"]:
-        """The unit direction in which density falls fastest."""
-        with torch.enable_grad():
-            points = points.detach().requires_grad_()
-            encoded = backend.encode(to_grid(points, self.extent), self.grid.table.detach(), self.grid.layout)
-        hidden, _ = self.network().evaluate(encoded.detach().flatten(1))
-        slope = (((hidden > 0) * self.density_weight) @ self.hidden_weight.T).view_as(encoded)
-        coarse = max(1, sum(scale <= NORMAL_RESOLUTION * self.extent for scale in self.grid.layout.scales))
-        slope[:, coarse:] = 0
-        return -F.normalize(torch.autograd.grad(encoded, points, slope.detach())[0], dim=-1)
-
-
-class ColourNetwork(nn.Module):
-    """(composited features, encoded direction, look) to colour. The look scales and shifts the first layer."""
-
-    def __init__(self, inputs: int, code: int, width: int) -> None:
-        super().__init__()
-        self.from_surface = nn.Linear(inputs, width)
-        self.gain = nn.Linear(code, width)
-        self.shift = nn.Linear(code, width, bias=False)
-        self.head = nn.Sequential(nn.ReLU(True), nn.Linear(width, 64), nn.ReLU(True), nn.Linear(64, 3))
-        nn.init.ones_(self.gain.bias)
-
-    def forward(
-        self, features: Float[Tensor, "ray feature"], directions: Float[Tensor, "ray 9"], look: Tensor
-    ) -> Float[Tensor, "ray 3"]:
-        if len(look) == 1 and autocast_dtype(look.device) is None:  # One look is folded into the first layer.
-            gain, first = self.gain(look), self.from_surface
-            on_features, on_directions = (first.weight.T * gain).split([features.shape[1], directions.shape[1]])
-            lit = torch.addmm(torch.addcmul(self.shift(look), first.bias, gain), directions, on_directions)
-            return _sigmoid(self.head(lit.addmm_(features, on_features)))
-        layers = (self.from_surface, self.gain, self.shift, self.head[1], self.head[3])
-        seen, look, weights = _as_autocast(torch.cat([features, directions], -1), look, layers)
-        surface, gain, (shift,), hidden, last = weights
-        lit = torch.addmm(F.linear(seen, *surface) * F.linear(look, *gain), look.expand(len(seen), -1), shift.T)
-        return _sigmoid(F.linear(F.linear(lit.relu_(), *hidden).relu_(), *last))
-
-
-@fused
-def _sigmoid(logits: Tensor) -> Tensor:
-    return logits.float().sigmoid()
-
-
-def _as_autocast(seen: Tensor, look: Tensor, layers: Sequence[Any]) -> tuple[Tensor, Tensor, list[list[Tensor]]]:
-    """Under autocast, all the weights are converted at once. It would take two launches for each."""
-    weights = [list(layer.parameters()) for layer in layers]
-    if (dtype := autocast_dtype(seen.device)) is None:
-        return seen, look, weights
-    flat = [value for layer in weights for value in layer]
-    order = sorted(range(len(flat)), key=lambda at: flat[at].numel() % 8 != 0)  # Keeps the matrices aligned.
-    parts = torch.cat([flat[at].flatten() for at in order]).to(dtype).split([flat[at].numel() for at in order])
-    converted = (parts[order.index(at)].view_as(value) for at, value in enumerate(flat))
-    return seen.to(dtype), look.to(dtype), [[next(converted) for _ in layer] for layer in weights]

@@ -11,7 +11,7 @@ from torch import Tensor
 from nerfw_ns.kernels.fusion import fused, fusing
 from nerfw_ns.kernels.layout import GridLayout
 from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend, Touched
-from nerfw_ns.kernels.spacing import Spacing
+from nerfw_ns.kernels.spacing import Samples, Spacing
 
 TOLERANCE = 2e-3
 HALF_TOLERANCE = 2e-2
@@ -113,7 +113,7 @@ def _cases(sizes: Sizes) -> Iterator[_Case]:
 
     origins = normal(rays, 3) * 1.5
     directions = F.normalize(normal(rays, 3) * 0.7 - origins, dim=-1)
-    spacing = Spacing.plan(origins, directions, uniform(rays) * 0.3, torch.full((rays,), 16.0))
+    spacing = Spacing.plan(origins, directions, uniform(rays) * 0.3, torch.full((rays,), 16.0), uniform(rays) * 0.01)
     grid, jitter = normal(16, 16, 16), uniform(rays)
 
     def sample(backend: TorchBackend, grid: Tensor, jitter: Tensor, *spacing: Tensor) -> Sequence[Tensor]:
@@ -138,6 +138,17 @@ def _cases(sizes: Sizes) -> Iterator[_Case]:
     lengths = uniform(rays, samples) * (2 / samples)
     lengths[1::3, -1] = 1e9  # These rays end on the ground.
     yield _Case("density network", integrate, [encoded, *network], [lengths], autocasts=True)
+
+    def trace(backend: TorchBackend, table: Tensor, positions: Tensor, *rest: Tensor) -> Sequence[Tensor]:
+        lengths, widths, *network = rest
+        return backend.trace(
+            Samples(lengths, lengths, lengths, positions, widths), None, table, layout, DensityNetwork(*network)
+        )
+
+    # No unit of this network is near its ReLU's corner.
+    network[1], widths = 8 * hidden_bias.sign(), uniform(rays, samples) ** 2 * (3 / layout.scales[0])
+    network[2] = network[2] / 16
+    yield _Case("fading of levels", trace, [table], [uniform(rays, samples, 3), lengths, widths, *network])
 
     def rowwise(backend: TorchBackend, *inputs: Tensor) -> Sequence[Tensor]:
         with fusing(backend.compiler):

@@ -13,11 +13,15 @@ from torch import Tensor
 
 from nerfw_ns.kernels.fusion import Kernel, Runner
 from nerfw_ns.kernels.layout import HASH_PRIMES, GridLayout
-from nerfw_ns.kernels.spacing import Samples, Spacing, place
+from nerfw_ns.kernels.spacing import LEAST_FOOTPRINT, Samples, Spacing, Splits, footprints, place, split
 
 MAX_LOG_DENSITY = 11.0
 PROPOSAL_FLOOR = 0.02
 """Weight spread evenly along every ray, so that geometry can appear where none is proposed."""
+FADED = 2.0
+"""A level counts in full at a sample that is one of its cells wide, and not at all at one of this many."""
+NEGLIGIBLE_LIGHT = 1e-3
+"""A kernel may end a ray that has less light left."""
 
 
 class Proposal(NamedTuple):
@@ -100,16 +104,19 @@ class TorchBackend:
 
         The root gives samples to unlikely surfaces too. A ray that misses its surface shows sky, which costs far more.
         """
-        weights, _ = self.composite(self.proposal_depths(spacing, proposal, jitter))
+        depths, bins = self._read_proposal(spacing, proposal, jitter)
+        weights, _ = self.composite(depths)
+        pixels = footprints(spacing, bins.distances, proposal.extent).clamp(min=LEAST_FOOTPRINT)
+        demand = ((weights * bins.lengths).sqrt() / pixels).sum(-1)
         weights = weights.sqrt() + PROPOSAL_FLOOR / proposal.bins
         cumulative = F.pad(weights.cumsum(-1), (1, 0))
         quantiles = (torch.arange(count + 1, device=jitter.device) + jitter[:, None]) / (count + 1) * cumulative[:, -1:]
         index = (torch.searchsorted(cumulative, quantiles, right=True) - 1).clamp(0, proposal.bins - 1)
         within = ((quantiles - cumulative.gather(1, index)) / weights.gather(1, index)).clamp(0, 1)
-        return place(spacing, (index + within) / proposal.bins, 0.5, proposal.extent)
+        return place(spacing, (index + within) / proposal.bins, 0.5, proposal.extent)._replace(demand=demand)
 
-    def proposal_depths(self, spacing: Spacing, proposal: Proposal, jitter: Float[Tensor, " ray"]) -> Tensor:
-        """Optical depth [ray, bin] of each proposal bin, read the fraction `jitter` of the way through it."""
+    def _read_proposal(self, spacing: Spacing, proposal: Proposal, jitter: Tensor) -> tuple[Tensor, Samples]:
+        """The optical depth [ray, bin] of each bin, read the fraction `jitter` of the way through it; and the bins."""
         edges = torch.linspace(0, 1, proposal.bins + 1, device=jitter.device).expand(len(jitter), -1)
         bins = place(spacing, edges, jitter[:, None], proposal.extent)
         log_density = F.grid_sample(
@@ -118,7 +125,7 @@ class TorchBackend:
             padding_mode="border",
             align_corners=True,
         )[0, 0, 0]
-        return log_density.clamp(max=MAX_LOG_DENSITY).exp() * bins.lengths
+        return log_density.clamp(max=MAX_LOG_DENSITY).exp() * bins.lengths, bins
 
     def proposal_loss(
         self,
@@ -129,11 +136,35 @@ class TorchBackend:
         weights: Float[Tensor, "ray sample"],
     ) -> Float[Tensor, ""]:
         """Cross-entropy, under the proposal, of the bin in which the field ends each ray. Trains the proposal only."""
-        depths = self.proposal_depths(spacing, proposal, jitter)
+        depths, _ = self._read_proposal(spacing, proposal, jitter)
         index = ((edges[:, 1:] + edges[:, :-1]) * (proposal.bins / 2)).long().clamp(0, proposal.bins - 1)
         ending = torch.zeros_like(depths).scatter_add_(1, index, weights.detach())
-        passing = (1 - ending.cumsum(-1)).clamp(min=0)
+        passing = F.threshold(1 - ending.cumsum(-1), NEGLIGIBLE_LIGHT, 0)
         return (passing * depths - ending * torch.log(1e-9 - torch.expm1(-depths))).sum(-1).mean()
+
+    def trace(
+        self, samples: Samples, splits: Splits | None, table: Float[Tensor, " parameter"], layout: GridLayout,
+        net: DensityNetwork, thinning: float = 0.0,
+    ) -> tuple[Float[Tensor, "ray sample"], Float[Tensor, "ray hidden"]]:  # fmt: skip
+        """`integrate` the hash grid's values along rays. A split interval's weight is the sum of its points'.
+
+        A kernel may thin the gradient out: a point of weight w < `thinning` then counts with probability
+        w / `thinning`, and so much more if it does.
+        """
+        points, holders = (samples, None) if splits is None else split(samples, splits)
+        encoded = self.encode_faded(points.positions.reshape(-1, 3), points.widths, table, layout)
+        weights, features = self.integrate(encoded, points.lengths, net)
+        if holders is not None:
+            weights = torch.zeros_like(samples.lengths).scatter_add(1, holders, weights)
+        return weights, features
+
+    def encode_faded(self, positions: Tensor, widths: Tensor | None, table: Tensor, layout: GridLayout) -> Tensor:
+        """As `encode`, but each level fades out at points whose `widths` are more than its cells'."""
+        encoded = self.encode(positions, table, layout)
+        if widths is None:
+            return encoded
+        fade = (FADED - widths.reshape(-1, 1) * _scales(layout, table.device)).clamp(0, 1)
+        return encoded * fade[..., None].to(encoded)
 
     def integrate(
         self, encoded: Float[Tensor, "point level feature"], lengths: Float[Tensor, "ray sample"], net: DensityNetwork
@@ -166,6 +197,11 @@ class TorchBackend:
         values -= rate * gradient / ((squares / -torch.expm1(-fading * step)).sqrt() + eps)
         for stored, new in ((grid.values, values), (grid.squares, squares), (grid.last_steps, step)):
             stored.copy_(torch.where(touched, new, stored))
+
+
+@cache
+def _scales(layout: GridLayout, device: torch.device) -> Tensor:
+    return torch.tensor(layout.scales, device=device)
 
 
 @cache

@@ -10,10 +10,16 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int64
 from torch import Tensor
 
 from nerfw_ns.kernels.fusion import fused
+
+LEAST_FOOTPRINT = 2.0**-15
+"""In `Samples.demand`, as no grid has smaller cells."""
+LENGTH_AS_WIDTH = 0.3
+"""A sample stands for its whole interval, so it counts as at least this share of its length wide. Detail that lies
+between two samples would otherwise show as swirls, and reading it would cost most of a ray's time."""
 
 
 class Spacing(NamedTuple):
@@ -27,6 +33,8 @@ class Spacing(NamedTuple):
     """u at the near plane."""
     span: Float[Tensor, " ray"]
     """u at the far plane, less `start`."""
+    spread: Float[Tensor, " ray"]
+    """The width of the ray's pixel at a distance of 1."""
 
     @staticmethod
     def plan(
@@ -34,8 +42,13 @@ class Spacing(NamedTuple):
         directions: Float[Tensor, "ray 3"],
         near: Float[Tensor, " ray"],
         far: Float[Tensor, " ray"],
+        spread: Float[Tensor, " ray"] | None = None,
     ) -> Spacing:
-        return Spacing(origins.contiguous(), directions.contiguous(), *_measure(origins, directions, near, far))
+        measures, spread = (
+            _measure(origins, directions, near, far),
+            torch.zeros_like(near) if spread is None else spread,
+        )
+        return Spacing(origins.contiguous(), directions.contiguous(), *measures, spread.contiguous())
 
     def fraction(self, distances: Float[Tensor, " ray"]) -> Float[Tensor, " ray"]:
         """s at a distance along each ray."""
@@ -52,6 +65,23 @@ class Samples(NamedTuple):
     """In contracted space, so that far density is not at once opaque."""
     positions: Float[Tensor, "ray sample 3"]
     """Grid coordinates, in [0, 1]³."""
+    widths: Float[Tensor, "ray sample"] | None = None
+    """Of the space that each stands for, in grid coordinates. None makes them points."""
+    demand: Float[Tensor, " ray"] | None = None
+    """Each ray's need of samples: Σ √(weight · length) / footprint over the bins that it was cut from. It is large if
+    the ray may end anywhere along many pixels' depth, as in foliage or at an outline, and small if it is empty."""
+
+
+class Splits(NamedTuple):
+    """How to read each ray at `factors` points for each of its intervals, evenly spread. A factor need not be whole."""
+
+    factors: Float[Tensor, " ray"]
+    most: int
+    """No factor is larger."""
+    strides: Float[Tensor, "ray sample 3"]
+    """From the start of each interval to its end, in grid coordinates."""
+    footprints: Float[Tensor, "ray sample"]
+    """The pixel's width there, likewise. No point is narrower."""
 
 
 def dot(a: Float[Tensor, "*#batch 3"], b: Float[Tensor, "*#batch 3"]) -> Float[Tensor, "*batch"]:
@@ -62,20 +92,57 @@ def dot(a: Float[Tensor, "*#batch 3"], b: Float[Tensor, "*#batch 3"]) -> Float[T
 
 def to_grid(points: Float[Tensor, "*batch 3"], extent: float) -> Float[Tensor, "*batch 3"]:
     """Contract all space into [-2, 2]³, leaving [-1, 1]³ as it is, then map [-extent, extent]³ to [0, 1]³."""
-    norm = points.abs().amax(-1, keepdim=True).clamp(min=1)
-    return (points * ((2 - 1 / norm) / norm / (2 * extent)) + 0.5).clamp(0, 1)
+    return (points * grid_scale(points, extent)[..., None] + 0.5).clamp(0, 1)
+
+
+def grid_scale(points: Float[Tensor, "*batch 3"], extent: float) -> Float[Tensor, "*batch"]:
+    """What `to_grid` makes of a length at these points, across the direction to the centre."""
+    norm = points.abs().amax(-1).clamp(min=1)
+    return (2 - 1 / norm) / norm / (2 * extent)
 
 
 def place(spacing: Spacing, edges: Float[Tensor, "ray sample+1"], within: Tensor | float, extent: float) -> Samples:
     """Put a point the fraction `within` of the way through each interval."""
-    widths = edges[:, 1:] - edges[:, :-1]
-    u = spacing.start[:, None] + spacing.span[:, None] * (edges[:, :-1] + within * widths)
+    steps = edges[:, 1:] - edges[:, :-1]
+    u = spacing.start[:, None] + spacing.span[:, None] * (edges[:, :-1] + within * steps)
     stretch = 1 / (1 - u * u)
     distances = spacing.closest[:, None] + spacing.reach[:, None] * u * stretch
     points = spacing.origins[:, None] + spacing.directions[:, None] * distances[..., None]
     norm = points.abs().amax(-1).clamp(min=1)
-    lengths = (spacing.reach * spacing.span)[:, None] * widths * (1 + u * u) * (stretch / norm) ** 2
-    return Samples(edges, distances, lengths, to_grid(points, extent))
+    lengths = (spacing.reach * spacing.span)[:, None] * steps * (1 + u * u) * (stretch / norm) ** 2
+    widths = torch.maximum(footprints(spacing, distances, extent), lengths * (LENGTH_AS_WIDTH / (2 * extent)))
+    return Samples(edges, distances, lengths, to_grid(points, extent), widths)
+
+
+def footprints(spacing: Spacing, distances: Float[Tensor, "ray sample"], extent: float) -> Float[Tensor, "ray sample"]:
+    """The width of each ray's pixel at these distances, in grid coordinates."""
+    points = spacing.origins[:, None] + spacing.directions[:, None] * distances[..., None]
+    return spacing.spread[:, None] * distances * grid_scale(points, extent)
+
+
+def split(samples: Samples, splits: Splits) -> tuple[Samples, Int64[Tensor, "ray point"]]:
+    """The points as samples, and the interval that each lies in. Those that a ray does not need have no length."""
+    count, factors = samples.lengths.shape[1], splits.factors[:, None]
+    along = (torch.arange(count * splits.most, device=factors.device) + 0.5) * (1 / factors)
+    holders = along.long().clamp(0, count - 1)
+    middles, strides = (
+        part.gather(1, holders[..., None].expand(-1, -1, 3)) for part in (samples.positions, splits.strides)
+    )
+    positions = (middles + (along - holders - 0.5)[..., None] * strides).clamp(0, 1)
+    lengths, widths = samples.lengths.gather(1, holders) / factors * (along < count), samples.widths
+    if widths is not None:
+        widths = torch.maximum(widths / factors, splits.footprints).gather(1, holders)
+    return samples._replace(lengths=lengths, positions=positions, widths=widths), holders
+
+
+@fused
+def strides_and_footprints(spacing: Spacing, edges: Tensor, extent: float) -> tuple[Tensor, Tensor]:
+    """As in `Splits`."""
+    u = spacing.start[:, None] + spacing.span[:, None] * edges
+    distances = spacing.closest[:, None] + spacing.reach[:, None] * u / (1 - u * u)
+    points = spacing.origins[:, None] + spacing.directions[:, None] * distances[..., None]
+    ends, widths = points * grid_scale(points, extent)[..., None], footprints(spacing, distances, extent)
+    return ends[:, 1:] - ends[:, :-1], (widths[:, 1:] + widths[:, :-1]) / 2
 
 
 @fused

@@ -21,6 +21,7 @@ def _from_2(state: dict[str, Any]) -> dict[str, Any]:
     """Format 1 has no evidence, and nor has a run that was resumed from it."""
     del state["ground_blur"]
     state["source"] = portable_source(state["source"])
+    state["protocol"] = {"whole": "first-look"}.get(state["protocol"], state["protocol"])
     state["footprints"] = state.pop("sights", None)
     if state["footprints"] is None:
         pictures = [decode_thumbnail(jpeg) for jpeg in state["thumbnails"]]

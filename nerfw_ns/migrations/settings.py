@@ -61,6 +61,8 @@ def _from_1(values: Values) -> Values:
 def _from_2(values: Values) -> Values:
     first = {path for path, name in _FIRST_PARTS.items() if values.get(path) == name}
     values = values | {path: _RENAMED_PARTS.get(values[path], values[path]) for path in _FIRST_PARTS if path in values}
+    if "levels" in values:  # Every level was read at every sample, and each interval once.
+        values |= {"antialias": False, "max_split": 1}
     if "parts.ground" in first:  # It used the plane from any height.
         values["ground_max_grazing"] = 1e6
     if "parts.occluders" in first:  # Each photo's own grids need more cells, to hold what the shared atlas held.

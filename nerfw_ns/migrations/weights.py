@@ -37,6 +37,8 @@ def upgrade_weights(state: Weights, version: int, model: WildModel) -> Weights:
     state["looks.codes"] = upgrade_look(state["looks.codes"], version, model)
     if isinstance(model.field, GridField) and "field.centre" not in state:
         state |= _from_first_field(state)
+    if isinstance(model.field, GridField):
+        state["field.mean_demand"] = torch.ones(())
     if isinstance(model.background, Sky) and model.background.grids is not None:
         state.setdefault("background.grids", torch.zeros_like(model.background.grids))
     if isinstance(part := model.occluders, TransientField):

@@ -136,8 +136,10 @@ class WildModel(HostedModel):
         self.step = step
 
     @abstractmethod
-    def march(self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor) -> Marched:
-        """Trace rays [ray, 3] between distances [ray], with no randomness."""
+    def march(
+        self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, spreads: Tensor | None = None
+    ) -> Marched:
+        """Trace rays [ray, 3] between distances [ray], with no randomness. `spreads` are as in `parts.Rays`."""
 
     @abstractmethod
     def shade(self, marched: Marched, look: Tensor, pixels: Tensor | None = None) -> Float[Tensor, "ray 3"]:
@@ -177,7 +179,7 @@ class WildModel(HostedModel):
         if rays.nears is not None and rays.fars is not None:
             near = rays.nears.to(near)[:, 0].clamp(max=1e3)
             far = torch.maximum(torch.minimum(rays.fars.to(far)[:, 0], self.bounds.far(origins)), near)
-        return self.march(origins, directions, near, far)
+        return self.march(origins, directions, near, far, spreads_of(rays).to(near))
 
     @torch.no_grad()
     def render_marched(
@@ -256,7 +258,9 @@ class WildModel(HostedModel):
         return self.render(rays, usual if look_of is None else self.look_of(look_of), photo, True)
 
     def get_metrics_dict(self, outputs: Outputs, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        return {"psnr": -10 * _squared_error(outputs["rgb"].detach(), batch["image"]).log10()}
+        """The static render's PSNR on the training photos, less the pixels that are masked or are mostly `occluded`."""
+        error, total = _squared_error(outputs["rgb"].detach(), batch["image"], batch["counts"], outputs.get("occluded"))
+        return {"psnr": 10 * (total / error).log10()}
 
 
 @fused
@@ -265,14 +269,21 @@ def _unit(directions: Float[Tensor, "ray 3"]) -> Float[Tensor, "ray 3"]:
 
 
 @fused
-def _squared_error(rgb: Tensor, image: Tensor) -> Float[Tensor, ""]:
-    return (rgb - image).square().mean()
+def _squared_error(rgb: Tensor, image: Tensor, counts: Tensor, occluded: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Weighted, and the mean weight. The fourth power of `counts` undoes the sampler's preference for edges."""
+    weights = counts**4 if occluded is None else counts**4 * (occluded < 0.5)
+    return (weights * (rgb.clamp(0, 1) - image).square()).mean() + 1e-12, weights.mean() + 1e-12
 
 
 def photos_of(rays: RayBundle) -> Int64[Tensor, " ray"]:
     """The photo that each training ray came from."""
     assert rays.camera_indices is not None
     return rays.camera_indices[:, 0]
+
+
+def spreads_of(rays: RayBundle) -> Float[Tensor, " ray"]:
+    """The width of each ray's pixel at a distance of 1."""
+    return rays.pixel_area[:, 0].sqrt()
 
 
 def pixel_grid(height: int, width: int, device: torch.device) -> Float[Tensor, "pixel 4"]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import pkgutil
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
@@ -23,10 +24,12 @@ from nerfw_ns.kernels.check import Sizes
 from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.kernels.layout import GridLayout
 from nerfw_ns.kernels.precision import full_precision
-from nerfw_ns.models.base import Marched, Outputs, WildModel, WildModelConfig, median_depth, photos_of
+from nerfw_ns.models.base import Marched, Outputs, WildModel, WildModelConfig, median_depth, photos_of, spreads_of
 from nerfw_ns.models.objective import Objective
 from nerfw_ns.settings import SIZE, Range
 
+_NOISE_ROWS = 512
+"""The noise on a batch's looks repeats after so many rays, as drawing it is slow."""
 _KINDS = {
     "field": parts.StaticField,
     "response": parts.Response,
@@ -92,7 +95,7 @@ class NerfwModelConfig(OccluderSettings, GroundSettings, SkySettings, FieldSetti
 
     def _floats_needed(self, rays: int) -> int:
         encoding = self.levels * self.features_per_level
-        per_ray = self.num_samples * (2 * encoding + 12) + 8 * self.shader_size
+        per_ray = self.num_samples * self.max_split * (2 * encoding + 12) + 8 * self.shader_size
         return 4 * encoding * 2**self.log2_entries + rays * per_ray
 
 
@@ -146,16 +149,18 @@ class NerfwModel(WildModel):
         return None if None in phases else phases
 
     def _trace(
-        self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, training: bool
+        self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, spreads: Tensor | None, training: bool
     ) -> tuple[Rays, Hits]:
-        rays = Rays(origins, directions, near, far, torch.zeros_like(near, dtype=torch.bool))
+        rays = Rays(origins, directions, near, far, torch.zeros_like(near, dtype=torch.bool), None, spreads)
         if self.ground is not None:
             rays = self.ground.land(rays, self.progress if training else None)
         return rays, self.field.trace(rays, self.kernels(), self.step if training else None)
 
-    def march(self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor) -> Marched:
+    def march(
+        self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, spreads: Tensor | None = None
+    ) -> Marched:
         with self.fusing():
-            _, hits = self._trace(origins, directions, near, far, training=False)
+            _, hits = self._trace(origins, directions, near, far, spreads, training=False)
             nothing = origins.norm(dim=-1) + 2 if self.scene.bounded else self.bounds.far(origins)
             depth = median_depth(hits.samples.distances, hits.weights, nothing)
         return {
@@ -220,21 +225,22 @@ class NerfwModel(WildModel):
         return normals if self.ground is None else self.ground.normals(points, normals)
 
     def training_outputs(self, rays: RayBundle, near: Tensor, far: Tensor) -> dict[str, Any]:
-        """The host wants a dictionary. The metrics read its `rgb`, and the loss its `step`."""
+        """The host wants a dictionary. The metrics read its `rgb` and `occluded`, and the loss its `step`."""
         photos, pixels = photos_of(rays), rays.metadata["pixel"]
         origins, directions = rays.origins, rays.directions
         if self.poses is not None:
             origins, directions = self.poses(origins, directions, self.poses.corrections(photos, self.step))
-        traced, hits = self._trace(origins, directions, near, far, training=True)
+        traced, hits = self._trace(origins, directions, near, far, spreads_of(rays), training=True)
         traced = traced._replace(origins=origins.detach(), directions=directions.detach())
         noisy = look = self.looks(photos)
         if self.config.look_noise and self.config.use_appearance:
-            noisy = torch.addcmul(look, torch.empty_like(look).uniform_(-0.5, 0.5), self._noise_widths)
+            noise = look.new_empty(math.gcd(len(look), _NOISE_ROWS), look.shape[1]).uniform_(-0.5, 0.5)
+            noisy = torch.addcmul(look.view(-1, *noise.shape), noise, self._noise_widths).view_as(look)
         likeness = Likeness(photos, torch.ones_like(near[:, None])) if self.config.use_appearance else None
         rgb, added = self._shade(hits.features, hits.opacity, traced.directions, noisy, pixels, likeness)
         occlusion = self._occlude(Sight(photos, pixels, hits.features.detach(), hits.opacity.detach()), rgb)
         step = Step(traced, hits, photos, pixels, look, rgb, rgb.detach() - added, occlusion, self.progress)
-        return {"rgb": rgb, "step": step}
+        return {"rgb": rgb, "occluded": occlusion and occlusion.transient_alpha, "step": step}
 
     def get_loss_dict(
         self, outputs: dict[str, Any], batch: dict[str, Tensor], metrics_dict: Any = None

@@ -14,7 +14,7 @@ from nerfw_ns.fields.static import FieldWeights
 from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.settings import Weight
 
-HUBER_DELTA = 0.2
+HUBER_DELTA = 0.1
 """A miss counts by its square below this, and by its size above."""
 
 
@@ -22,7 +22,7 @@ HUBER_DELTA = 0.2
 class Objective(SkyWeights, GroundWeights, FieldWeights, OccluderWeights, PrintableConfig):
     """Weights of the loss's terms. Each part declares its own."""
 
-    static_colour: Weight = 1.0
+    static_colour: Weight = 1.5
     """Huber error of the static render, on the pixels that the occluders let it trust."""
     look: Weight = 1e-4
     """Penalty on the squared length of appearance codes."""

@@ -111,7 +111,9 @@ class PaperModel(WildModel):
         coarse = self._trace(self.coarse, samples)
         return coarse, self._trace(self.fine, by_weight(rays, samples, coarse["weights"].detach()[..., None]))
 
-    def march(self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor) -> Marched:
+    def march(
+        self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, spreads: Tensor | None = None
+    ) -> Marched:
         _, fine = self._trace_both(origins, directions, near, far, jittered=False)
         solid = fine["weights"] if self.scene.bounded else F.pad(fine["weights"][:, :-1], (0, 1))
         return fine | {

@@ -76,6 +76,7 @@ class Orbit:
         if _off_centre(cameras, aim) < limit:
             self.target = aim  # An object in a room, whose points are mostly the room's.
         self._upright = bool((cameras.height > cameras.width).float().mean() > SETTINGS.upright_share)
+        self._side = int(torch.maximum(cameras.width, cameras.height).median())
         offsets = cameras.camera_to_worlds[:, :, 3] - self.target
         facing = F.cosine_similarity(offsets, cameras.camera_to_worlds[:, :, 2]) > SETTINGS.facing
         offsets = offsets[facing] if facing.any() else offsets
@@ -104,9 +105,10 @@ class Orbit:
         focal = self._focal(width, height)
         return Cameras(poses, focal, focal, width / 2, height / 2, width, height)
 
-    def frame_size(self) -> tuple[int, int]:
-        """A width and a height that lie as most photos do."""
-        return (480, 640) if self._upright else (640, 480)
+    def frame_size(self, side: int | None = None) -> tuple[int, int]:
+        """An even width and height that lie as most photos do. The longer `side` is by default the median photo's."""
+        quarter = max(1, (side or self._side) // 8) * 2
+        return (3 * quarter, 4 * quarter) if self._upright else (4 * quarter, 3 * quarter)
 
     def pivot(self, camera: Cameras) -> Float[Tensor, " 3"]:
         """The point straight ahead of a camera about which it should turn."""

@@ -1,13 +1,14 @@
 """Threaded CPU kernels, compiled on first use and cached on disk."""
 
+import torch
 from torch import Tensor
 
 from nerfw_ns.kernels.layout import GridLayout
 from nerfw_ns.kernels.numba_cpu import rowwise, sampling
 from nerfw_ns.kernels.numba_cpu.hash_grid import Encode
-from nerfw_ns.kernels.numba_cpu.integrate import Integrate
+from nerfw_ns.kernels.numba_cpu.trace import Trace
 from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend
-from nerfw_ns.kernels.spacing import Samples, Spacing
+from nerfw_ns.kernels.spacing import Samples, Spacing, Splits
 
 
 class NumbaBackend(TorchBackend):
@@ -27,8 +28,16 @@ class NumbaBackend(TorchBackend):
     ) -> Tensor:
         return sampling.ProposalLoss.apply(proposal.log_density, spacing, proposal, jitter, edges, weights.detach())
 
-    def integrate(self, encoded: Tensor, lengths: Tensor, net: DensityNetwork) -> tuple[Tensor, Tensor]:
-        # The kernel gives lengths no gradient.
+    def trace(
+        self, samples: Samples, splits: Splits | None, table: Tensor, layout: GridLayout, net: DensityNetwork,
+        thinning: float = 0.0,
+    ) -> tuple[Tensor, Tensor]:  # fmt: skip
+        positions, lengths, widths = samples.positions, samples.lengths, samples.widths
         if len(net.hidden_bias) not in (16, 32, 64, 128) or lengths.requires_grad:
-            return super().integrate(encoded, lengths, net)
-        return Integrate.apply(encoded.transpose(0, 1), lengths, *net)
+            return super().trace(samples, splits, table, layout, net)
+        if splits is None:
+            splits = Splits(lengths.new_ones(len(lengths)), 1, torch.zeros_like(positions), torch.zeros_like(lengths))
+        if widths is None:
+            splits = splits._replace(footprints=(widths := torch.zeros_like(lengths)))
+        learns = torch.is_grad_enabled() and any(value.requires_grad for value in (positions, table, *net))
+        return Trace.apply(positions, table, layout, lengths, widths, splits, thinning if learns else None, *net)

@@ -6,6 +6,7 @@ An instruction is a vector loop over the tile, so interpreting costs little, and
 from array import array
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,15 +24,19 @@ from nerfw_ns.kernels.numba_cpu.simd import (
     f32,
     floor,
     inlined,
+    load,
     log,
+    magnitude,
     scratch,
     shifted,
     sin,
     sqrt,
+    store,
+    zeros,
 )
 from nerfw_ns.kernels.numba_cpu.tasks import Floats, Integers, task
 
-_TILE = 128
+_TILE, _STRIDE = 128, 32
 _OPCODES = (
     *(
         "add",
@@ -185,72 +190,77 @@ class _Assembly:
 
 
 @inlined
-def _exp(x: float) -> float:
-    return either(x > f32(88), f32(np.inf), exp(x))
+def _exp(x: Any) -> Any:
+    return either(x > 88, np.inf, exp(x))
 
 
-@called
+@inlined
+def _at(register: Floats, k: int) -> Any:
+    return load(register, k, _STRIDE)
+
+
+@inlined
 def _float_operation(op: int, y: Floats, a: Floats, b: Floats, c: Floats, number: float) -> None:
     if op == _ADD:
-        for k in range(_TILE):
-            y[k] = a[k] + b[k]
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, _at(a, k) + _at(b, k))
     elif op == _SUB:
-        for k in range(_TILE):
-            y[k] = a[k] - b[k]
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, _at(a, k) - _at(b, k))
     elif op == _MUL:
-        for k in range(_TILE):
-            y[k] = a[k] * b[k]
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, _at(a, k) * _at(b, k))
     elif op == _DIV:
-        for k in range(_TILE):
-            y[k] = a[k] / b[k]
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, _at(a, k) / _at(b, k))
     elif op == _MAX:
-        for k in range(_TILE):
-            y[k] = either(a[k] < b[k], b[k], a[k])
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, either(_at(a, k) < _at(b, k), _at(b, k), _at(a, k)))
     elif op == _MIN:
-        for k in range(_TILE):
-            y[k] = either(a[k] > b[k], b[k], a[k])
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, either(_at(a, k) > _at(b, k), _at(b, k), _at(a, k)))
     elif op == _LT:
-        for k in range(_TILE):
-            y[k] = a[k] < b[k]
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, either(_at(a, k) < _at(b, k), 1, 0))
     elif op == _LE:
-        for k in range(_TILE):
-            y[k] = a[k] <= b[k]
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, either(_at(a, k) <= _at(b, k), 1, 0))
     elif op == _NE:
-        for k in range(_TILE):
-            y[k] = a[k] != b[k]
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, either(_at(a, k) != _at(b, k), 1, 0))
     elif op == _OR:
-        for k in range(_TILE):
-            y[k] = a[k] + b[k] > 0
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, either(_at(a, k) + _at(b, k) > 0, 1, 0))
     elif op == _WHERE:
-        for k in range(_TILE):
-            y[k] = either(a[k] != 0, b[k], c[k])
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, either(_at(a, k) != 0, _at(b, k), _at(c, k)))
     elif op == _ABS:
-        for k in range(_TILE):
-            y[k] = abs(a[k])
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, magnitude(_at(a, k)))
     elif op == _FLOOR:
-        for k in range(_TILE):
-            y[k] = floor(a[k])
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, floor(_at(a, k)))
     elif op == _SQRT:
-        for k in range(_TILE):
-            y[k] = sqrt(a[k])
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, sqrt(_at(a, k)))
     elif op == _EXP:
-        for k in range(_TILE):
-            y[k] = _exp(a[k])
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, _exp(_at(a, k)))
     elif op == _LOG:
-        for k in range(_TILE):
-            y[k] = log(a[k])
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, log(_at(a, k)))
     elif op == _SIGMOID:
-        for k in range(_TILE):
-            y[k] = f32(1) / (f32(1) + _exp(-a[k]))
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, 1 / (1 + _exp(0 - _at(a, k))))
     elif op == _SIN:
-        for k in range(_TILE):
-            y[k] = sin(a[k])
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, sin(_at(a, k)))
     elif op == _COS:
-        for k in range(_TILE):
-            y[k] = cos(a[k])
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, cos(_at(a, k)))
     elif op == _NUMBER:
-        for k in range(_TILE):
-            y[k] = number
+        for k in range(0, _TILE, _STRIDE):
+            store(y, k, zeros(_STRIDE) + number)
 
 
 @called

@@ -1,4 +1,4 @@
-"""Proposal sampling, and the proposal's loss, one ray at a time. Short loops with one job each get vectorised."""
+"""Proposal sampling, and the proposal's loss, one ray at a time. Its bins lie side by side in vectors."""
 
 from typing import Any
 
@@ -8,151 +8,176 @@ from torch import Tensor
 
 from nerfw_ns.kernels.numba_cpu.launch import threads
 from nerfw_ns.kernels.numba_cpu.simd import (
+    LANES,
+    at_least,
+    at_most,
+    counting,
+    either,
+    every,
     exp,
     f32,
     floor,
-    fma,
     inlined,
     join_lanes,
+    last_lane,
     load,
     log,
+    magnitude,
     opacity,
     scratch,
     shifted,
     signed,
     sqrt,
     store,
+    sum_before,
+    to_integers,
+    total,
+    zeros,
 )
 from nerfw_ns.kernels.numba_cpu.tasks import Floats, Integers, task
-from nerfw_ns.kernels.reference import MAX_LOG_DENSITY, PROPOSAL_FLOOR, Proposal
-from nerfw_ns.kernels.spacing import Samples, Spacing
+from nerfw_ns.kernels.reference import MAX_LOG_DENSITY, NEGLIGIBLE_LIGHT, PROPOSAL_FLOOR, Proposal
+from nerfw_ns.kernels.spacing import LEAST_FOOTPRINT, LENGTH_AS_WIDTH, Samples, Spacing
 
 _MOST = 1024
 """Bins, and samples, of a ray."""
-_RUN = 32
+_RUN = 4 * LANES
 """Bins are read this many at a time, until the ray has ended."""
-_ROOM, _RUN_ROOM = _MOST + _RUN, 5 * _RUN
-_ENDED = 24.0
+_ROOM, _RUN_ROOM, _FACE = _MOST + 2 * _RUN, 7 * _RUN, 4 * LANES
+_ENDED = 20.0
 """Behind this optical depth, a bin's share of the samples is the floor and next to nothing more."""
 _PARTS = 48
 
 
 @inlined
-def _unit(value: float) -> float:
-    """Clamp to [0, 1]. NaN becomes 0, so that it cannot index outside a grid."""
-    value = value if value > f32(0) else f32(0)
-    return value if value < f32(1) else f32(1)
-
-
-@inlined
-def _larger(a: float, b: float) -> float:
-    return a if a > b else b
+def _unit(values: Any) -> Any:
+    return at_most(at_least(values, 0), 1)
 
 
 @inlined
 def _ray(spacing: Floats, ray: int) -> tuple:
-    row = shifted(spacing, 11 * ray)
-    return row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8], row[9]
+    row = shifted(spacing, 12 * ray)
+    return row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8], row[9], row[10]
 
 
 @inlined
-def _place(ray: tuple, s: float, width: float, extent: float) -> tuple:
-    """(distance, length, x, y, z), as `spacing.place` gives them."""
-    ox, oy, oz, dx, dy, dz, closest, reach, start, span = ray
+def _place(ray: tuple, s: Any, step: Any, extent: float) -> tuple:
+    """Vectors of (distance, length, footprint, x, y, z), as `spacing.place` gives them."""
+    ox, oy, oz, dx, dy, dz, closest, reach, start, span, spread = ray
     u = start + span * s
-    stretch = f32(1) / (f32(1) - u * u)
+    stretch = 1 / (1 - u * u)
     t = closest + reach * u * stretch
     x, y, z = ox + dx * t, oy + dy * t, oz + dz * t
-    shrink = f32(1) / _larger(_larger(abs(x), abs(y)), _larger(abs(z), f32(1)))
-    length = reach * span * width * (f32(1) + u * u) * (stretch * shrink) * (stretch * shrink)
-    scale = (f32(2) - shrink) * shrink * (f32(0.5) / extent)
-    return t, length, _unit(x * scale + f32(0.5)), _unit(y * scale + f32(0.5)), _unit(z * scale + f32(0.5))
+    shrink = 1 / at_least(at_least(magnitude(x), magnitude(y)), at_least(magnitude(z), 1))
+    length = reach * span * step * (1 + u * u) * (stretch * shrink) * (stretch * shrink)
+    scale = (2 - shrink) * shrink * (f32(0.5) / extent)
+    return t, length, spread * t * scale, _unit(x * scale + 0.5), _unit(y * scale + 0.5), _unit(z * scale + 0.5)
 
 
 @inlined
 def _read(
     ray: tuple, jitter: float, first: int, bins: int, grid: Floats, side: int, extent: float, cells: Any, rows: Floats
 ) -> None:
-    """For a run of bins, fill `cells`, and the five `rows` with x, y, z in the cell, the depth and the opacity."""
-    width, top, last = f32(1) / f32(bins), f32(side - 1), f32(side - 2)
-    for k in range(_RUN):
-        s = _unit((f32(np.int32(first + k)) + jitter) * width)
-        _, length, x, y, z = _place(ray, s, width, extent)
-        cx, cy, cz = -_larger(-floor(x * top), -last), -_larger(-floor(y * top), -last), floor(z * top)
-        cz = -_larger(-cz, -last)
-        cells[k] = np.int32(cx) + np.int32(side) * np.int32(cy + cz * f32(side))
-        rows[k], rows[_RUN + k], rows[2 * _RUN + k] = x * top - cx, y * top - cy, z * top - cz
-        rows[3 * _RUN + k] = length
-    faces = scratch(_RUN_ROOM, np.float32)
+    """For a run of bins, fill `cells`, and the `rows`: x, y and z in the cell, depth, opacity, length and footprint.
+
+    Each loop has one short job, so that the processor overlaps its turns.
+    """
+    step, top, faces = f32(1) / f32(bins), f32(side - 1), scratch(_RUN_ROOM, np.float32)
+    for k in range(0, _RUN, LANES):
+        _, length, footprint, x, y, z = _place(
+            ray, _unit((counting() + (f32(first + k) + jitter)) * step), step, extent
+        )
+        cx, cy, cz = (
+            at_most(floor(x * top), top - 1),
+            at_most(floor(y * top), top - 1),
+            at_most(floor(z * top), top - 1),
+        )
+        store(cells, k, to_integers(cx) + side * to_integers(cy + cz * side))
+        for row, values in enumerate((x * top - cx, y * top - cy, z * top - cz)):
+            store(rows, row * _RUN + k, values)
+        store(rows, 5 * _RUN + k, length)
+        store(rows, 6 * _RUN + k, footprint)
     for k in range(_RUN):
         corner = shifted(grid, cells[k])
         low = join_lanes(load(corner, 0, 2), load(corner, side, 2))
         high = join_lanes(load(corner, side * side, 2), load(corner, side * side + side, 2))
-        store(faces, 4 * k, fma(rows[2 * _RUN + k], fma(-1, low, high), low))
-    for k in range(_RUN):
-        x, a, b, c, d = rows[k], faces[4 * k], faces[4 * k + 1], faces[4 * k + 2], faces[4 * k + 3]
+        store(faces, 4 * k, low + rows[2 * _RUN + k] * (high - low))
+    for k in range(0, _RUN, LANES):
+        face, x = load(faces, 4 * k, _FACE), load(rows, k, LANES)
+        a, b, c, d = every(4, 0, face), every(4, 1, face), every(4, 2, face), every(4, 3, face)
         near, far = a + x * (b - a), c + x * (d - c)
-        log_density = near + rows[_RUN + k] * (far - near)
-        depth = rows[3 * _RUN + k] * exp(-_larger(-log_density, f32(-MAX_LOG_DENSITY)))
-        rows[3 * _RUN + k], rows[4 * _RUN + k] = depth, opacity(depth)
+        log_density = at_most(near + load(rows, _RUN + k, LANES) * (far - near), MAX_LOG_DENSITY)
+        store(rows, 3 * _RUN + k, load(rows, 5 * _RUN + k, LANES) * exp(log_density))
+    for k in range(0, _RUN, LANES):
+        store(rows, 4 * _RUN + k, opacity(load(rows, 3 * _RUN + k, LANES)))
 
 
 @task
 def _sample(
     part: int, parts: int, spacing: Floats, rays: int, grid: Floats, side: int, bins: int, extents: Floats, count: int,
-    edges: Floats, distances: Floats, lengths: Floats, positions: Floats,
+    edges: Floats, distances: Floats, lengths: Floats, positions: Floats, widths: Floats, demands: Floats,
 ) -> None:  # fmt: skip
-    cells, rows, before = scratch(_RUN, np.int32), scratch(_RUN_ROOM, np.float32), scratch(_RUN, np.float32)
+    cells, rows = scratch(_RUN, np.int32), scratch(_RUN_ROOM, np.float32)
     shares, totals, cuts = scratch(_ROOM, np.float32), scratch(_ROOM, np.float32), scratch(_ROOM, np.float32)
     firsts, holders = scratch(_ROOM, np.int32), scratch(_ROOM, np.int32)
-    ts, ds = scratch(_ROOM, np.float32), scratch(_ROOM, np.float32)
-    xs, ys, zs = scratch(_ROOM, np.float32), scratch(_ROOM, np.float32), scratch(_ROOM, np.float32)
     extent, least = extents[0], f32(PROPOSAL_FLOOR / bins)
     for j in range(_ROOM):
-        cuts[j] = 0
+        cuts[j] = shares[j] = 0
     for number in range(part * rays // parts, (part + 1) * rays // parts):
-        ray, jitter, passed, total = _ray(spacing, number), spacing[11 * number + 10], f32(0), f32(0)
+        ray, jitter, passed, reached = _ray(spacing, number), spacing[12 * number + 11], f32(0), f32(0)
+        demand = zeros(LANES)
         for first in range(0, bins, _RUN):
             if passed > f32(_ENDED):
-                for k in range(_RUN):
-                    shares[first + k] = least
+                for k in range(first, first + _RUN, LANES):
+                    store(shares, k, zeros(LANES) + least)
                 continue
             _read(ray, jitter, first, bins, grid, side, extent, cells, rows)
-            for k in range(_RUN):
-                before[k] = passed
-                passed += rows[3 * _RUN + k]
-            for k in range(_RUN):
-                shares[first + k] = sqrt(exp(-before[k]) * rows[4 * _RUN + k]) + least
-        for k in range(bins):
-            totals[k] = total
-            total += shares[k]
+            for k in range(0, _RUN, LANES):
+                depth = load(rows, 3 * _RUN + k, LANES)
+                before = sum_before(depth)
+                store(shares, first + k, before + passed)
+                passed += last_lane(before + depth)
+            for k in range(0, _RUN, LANES):
+                weight = exp(0 - load(shares, first + k, LANES)) * load(rows, 4 * _RUN + k, LANES)
+                store(shares, first + k, sqrt(weight) + least)
+                pixel = at_least(load(rows, 6 * _RUN + k, LANES), LEAST_FOOTPRINT)
+                need = sqrt(weight * load(rows, 5 * _RUN + k, LANES)) / pixel
+                demand = demand + either(counting() < bins - first - k, need, 0)
+        demands[number] = total(demand)
+        for k in range(0, bins + 1, LANES):
+            before = sum_before(load(shares, k, LANES))
+            store(totals, k, before + reached)
+            reached += last_lane(before + load(shares, k, LANES))
         # Each bin claims the first quantile at or after its start, and the last to claim one holds it. A search would
         # take a wrong branch at every quantile.
-        step = total / f32(count + 1)
-        for k in range(bins):
-            firsts[k] = np.int32(-floor(jitter - _unit(totals[k] / total) * f32(count + 1)))
+        step = totals[bins] / f32(count + 1)
+        for k in range(0, bins, LANES):
+            claimed = 0 - floor(jitter - load(totals, k, LANES) * (f32(1) / step))
+            store(firsts, k, to_integers(at_most(at_least(claimed, 0), count + 1)))
         for j in range(count + 2):
             holders[j] = 0
         for k in range(bins):
-            holders[firsts[k] if 0 <= firsts[k] <= count else count + 1] = k
+            holders[firsts[k]] = k
         holder = 0
         for j in range(count + 1):
-            holder = holders[j] if holders[j] > holder else holder
-            within = _unit(((f32(j) + jitter) * step - totals[holder]) / shares[holder])
-            cuts[j] = edges[number * (count + 1) + j] = (f32(holder) + within) / f32(bins)
-        for first in range(0, count, 8):
-            for j in range(first, first + 8):
-                width = cuts[j + 1] - cuts[j]
-                ts[j], ds[j], xs[j], ys[j], zs[j] = _place(ray, cuts[j] + f32(0.5) * width, width, extent)
-        for j in range(count):
-            at = number * count + j
-            distances[at], lengths[at] = ts[j], ds[j]
-            positions[3 * at], positions[3 * at + 1], positions[3 * at + 2] = xs[j], ys[j], zs[j]
+            holder = max(holder, holders[j])
+            within = ((f32(j) + jitter) * step - totals[holder]) / shares[holder]
+            within = min(within, f32(1)) if within > 0 else f32(0)
+            cuts[j] = edges[number * (count + 1) + j] = (f32(holder) + within) * (f32(1) / f32(bins))
+        for first in range(0, count, LANES):
+            width = load(cuts, first + 1, LANES) - load(cuts, first, LANES)
+            for row, values in enumerate(_place(ray, load(cuts, first, LANES) + 0.5 * width, width, extent)):
+                store(rows, row * LANES, values)
+            for j in range(min(LANES, count - first)):
+                at = number * count + first + j
+                distances[at], lengths[at] = rows[j], rows[LANES + j]
+                widths[at] = max(rows[2 * LANES + j], lengths[at] * (f32(LENGTH_AS_WIDTH / 2) / extent))
+                for axis in range(3):
+                    positions[3 * at + axis] = rows[(3 + axis) * LANES + j]
 
 
 def sample(spacing: Spacing, proposal: Proposal, jitter: Tensor, count: int) -> Samples:
     rays = len(jitter)
-    shapes = ((rays, count + 1), (rays, count), (rays, count), (rays, count, 3))
+    shapes = ((rays, count + 1), (rays, count), (rays, count), (rays, count, 3), (rays, count), (rays,))
     samples = Samples(*(torch.empty(shape, dtype=torch.float32) for shape in shapes))
     _sample(_PARTS, *_arguments(spacing, proposal, jitter, count), *samples)
     return samples
@@ -173,32 +198,32 @@ def _proposal_loss(
 ) -> None:  # fmt: skip
     """Lists the bins that have a gradient: in `homes` the cell, and in `slopes` the slope and x, y, z in that cell."""
     cells, rows, ending = scratch(_RUN, np.int32), scratch(_RUN_ROOM, np.float32), scratch(_ROOM, np.float32)
-    passing, costs = scratch(_RUN, np.float32), scratch(_RUN, np.float32)
+    pulls = scratch(_RUN, np.float32)
     at = found[2 * part] = part * rays // parts * bins
     for number in range(part * rays // parts, (part + 1) * rays // parts):
-        ray, jitter, light, loss, last = _ray(spacing, number), spacing[11 * number + 10], f32(1), f32(0), 0
+        ray, jitter, light, loss, last = _ray(spacing, number), spacing[12 * number + 11], f32(1), f32(0), 0
         for k in range(bins + _RUN):
             ending[k] = 0
         for j in range(count):
-            middle = _unit((edges[number * (count + 1) + j] + edges[number * (count + 1) + j + 1]) * f32(0.5))
-            holder = signed(-_larger(-middle * f32(bins), f32(1 - bins)))
+            middle = (edges[number * (count + 1) + j] + edges[number * (count + 1) + j + 1]) * f32(0.5 * bins)
+            holder = signed(min(middle, f32(bins - 1))) if middle > 0 else 0
             ending[holder] += weights[number * count + j]
             last = holder if holder > last and weights[number * count + j] > f32(1e-7) else last
         for first in range(0, bins, _RUN):
-            if first > last and light < f32(1e-6):
+            if first > last and light < f32(NEGLIGIBLE_LIGHT):
                 break
             _read(ray, jitter, first, bins, grid, side, extents[0], cells, rows)
-            for k in range(_RUN):
-                light = passing[k] = _larger(light - ending[first + k], f32(0))
-            for k in range(_RUN):
-                depth, stopped = rows[3 * _RUN + k], rows[4 * _RUN + k] + f32(1e-9)
-                costs[k] = passing[k] * depth - ending[first + k] * log(stopped)
-                passing[k] = (passing[k] - ending[first + k] * (f32(1) - rows[4 * _RUN + k]) / stopped) * depth
-            for k in range(_RUN if first + _RUN < bins else bins - first):
-                loss += costs[k]
-                homes[at], slopes[4 * at] = cells[k], passing[k] / f32(rays)
+            for k in range(0, _RUN, LANES):
+                depth, ended = load(rows, 3 * _RUN + k, LANES), load(ending, first + k, LANES)
+                passing, stopped = at_least(light - sum_before(ended) - ended, 0), load(rows, 4 * _RUN + k, LANES)
+                light, passing = last_lane(passing), either(passing < NEGLIGIBLE_LIGHT, 0, passing)
+                cost = passing * depth - ended * log(stopped + 1e-9)
+                loss += total(either(counting() < bins - first - k, cost, 0))
+                store(pulls, k, (passing - ended * (1 - stopped) / (stopped + 1e-9)) * depth)
+            for k in range(min(_RUN, bins - first)):
+                homes[at], slopes[4 * at] = cells[k], pulls[k] / f32(rays)
                 slopes[4 * at + 1], slopes[4 * at + 2], slopes[4 * at + 3] = rows[k], rows[_RUN + k], rows[2 * _RUN + k]
-                at += abs(passing[k]) > f32(1e-5)
+                at += abs(pulls[k]) > f32(1e-5)
         losses[number] = loss
     found[2 * part + 1] = at
 

@@ -1,11 +1,13 @@
-"""Explicit float32 vectors for numba, whose own vectoriser cannot keep a row of a matrix in registers.
+"""Explicit vectors for numba, whose own vectoriser keeps no row of a matrix in registers and half of a register idle.
 
 A vector has any power-of-two number of lanes, fixed at compile time. LLVM splits it into whatever registers the
-processor has. Indices count scalars from a pointer or the start of a C-contiguous array, and nothing checks them.
+processor has. Operators and functions work lane by lane, and a number beside a vector stands for itself in every lane.
+Indices count scalars from a pointer, and nothing checks them.
 
 numba's disk cache watches only a kernel's own file: after editing this one, delete `__pycache__`.
 """
 
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +17,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 
 def _can_cache() -> bool:
@@ -50,19 +52,24 @@ index: Callable[[Any], Any] = np.uint64
 signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 """`prange` counts in unsigned integers, which numba turns into floats when they meet signed ones."""
 
+LANES = 16
+"""Of the vectors that most loops step by."""
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_ELEMENTS = {types.float32: _FLOAT, types.int32: _INT, types.boolean: ir.IntType(1)}
 
 
 class Vector(types.Type):
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
-        super().__init__(name=f"float32x{lanes}")
+    """Of float32, of int32 that wraps around, or of the booleans that a comparison gives."""
+
+    def __init__(self, lanes: int, element: Any = types.float32) -> None:
+        self.lanes, self.element = lanes, element
+        super().__init__(name=f"{element}x{lanes}")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(_FLOAT, vector.lanes))
+        super().__init__(manager, vector, ir.VectorType(_ELEMENTS[vector.element], vector.lanes))
 
 
 def primitive(typer: Callable[..., Any]) -> Callable[..., Any]:
@@ -70,23 +77,85 @@ def primitive(typer: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _pointer(context: Any, builder: Any, signature: Any, args: Any, lanes: int) -> Any:
-    data = args[0]
-    if isinstance(signature.args[0], types.Array):
-        data = context.make_array(signature.args[0])(context, builder, data).data
     offset = context.cast(builder, args[1], signature.args[1], types.intp)
-    return builder.bitcast(builder.gep(data, [offset]), ir.VectorType(_FLOAT, lanes).as_pointer())
+    element = _ELEMENTS[signature.args[0].dtype]
+    return builder.bitcast(builder.gep(args[0], [offset]), ir.VectorType(element, lanes).as_pointer())
 
 
-def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
+def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(lanes)), list(lanes)))
 
 
-def _broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: int) -> Any:
+def _broadcast(context: Any, builder: Any, value: Any, kind: Any, like: Vector) -> Any:
     if isinstance(kind, Vector):
         return value
-    empty = ir.Constant(ir.VectorType(_FLOAT, lanes), None)
-    first = builder.insert_element(empty, context.cast(builder, value, kind, types.float32), _INT(0))
-    return _shuffle(builder, first, [0] * lanes)
+    empty = ir.Constant(context.get_value_type(like), None)
+    first = builder.insert_element(empty, context.cast(builder, value, kind, like.element), _INT(0))
+    return _shuffle(builder, first, first, [0] * like.lanes)
+
+
+def _operands(context: Any, builder: Any, kinds: Any, values: Any, like: Vector) -> list[Any]:
+    return [_broadcast(context, builder, value, kind, like) for value, kind in zip(values, kinds, strict=True)]
+
+
+def _vector_among(*kinds: Any) -> Any:
+    return next((kind for kind in kinds if isinstance(kind, Vector)), None)
+
+
+def _llvm(builder: Any, name: str, *operands: Any) -> Any:
+    kind = operands[0].type
+    function = ir.FunctionType(kind, [kind] * len(operands))
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, function, f"llvm.{name}.v{kind.count}f32"), operands
+    )
+
+
+def _define(operation: Any, on_floats: str, on_integers: str) -> None:
+    """The last two name a method of LLVM's builder, or a comparison."""
+    compares = not on_integers.replace("_", "").isalpha()
+
+    @type_callable(operation)
+    def typed(context: Any) -> Any:
+        def result(left: Any, right: Any) -> Any:
+            vector = _vector_among(left, right)
+            return Vector(vector.lanes, types.boolean) if vector and compares else vector
+
+        return result
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = _vector_among(*signature.args)
+        left, right = _operands(context, builder, signature.args, args, vector)
+        if vector.element != types.float32:
+            return (
+                builder.icmp_unsigned(on_integers, left, right)
+                if compares
+                else getattr(builder, on_integers)(left, right)
+            )
+        if compares:
+            return (builder.fcmp_unordered if on_floats == "!=" else builder.fcmp_ordered)(on_floats, left, right)
+        return getattr(builder, on_floats)(left, right, flags=("contract",))
+
+    for pair in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        lower_builtin(operation, *pair)(emit)
+
+
+for _operation, *_instructions in (
+    (operator.add, "fadd", "add"),
+    (operator.sub, "fsub", "sub"),
+    (operator.mul, "fmul", "mul"),
+    (operator.truediv, "fdiv", "udiv"),
+    (operator.and_, "", "and_"),
+    (operator.or_, "", "or_"),
+    (operator.xor, "", "xor"),
+    (operator.lshift, "", "shl"),
+    (operator.rshift, "", "ashr"),
+    (operator.lt, "<", "<"),
+    (operator.le, "<=", "<="),
+    (operator.gt, ">", ">"),
+    (operator.ge, ">=", ">="),
+    (operator.ne, "!=", "!="),
+):
+    _define(_operation, *_instructions)
 
 
 @primitive
@@ -125,25 +194,55 @@ def as_integers(typing: Any, pointer: Any) -> Any:
 @primitive
 def either(typing: Any, condition: Any, first: Any, second: Any) -> Any:
     """`first if condition else second`, with no branch."""
-    return first(types.boolean, first, first), lambda context, builder, _, args: builder.select(*args)
+    if not isinstance(condition, Vector):
+        return first(types.boolean, first, first), lambda context, builder, _, args: builder.select(*args)
+    result = _vector_among(first, second) or Vector(condition.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(args[0], *_operands(context, builder, signature.args[1:], args[1:], result))
+
+    return result(condition, first, second), emit
 
 
-@primitive
-def _bits(typing: Any, value: Any) -> Any:
-    return types.int32(types.float32), lambda context, builder, _, args: builder.bitcast(args[0], _INT)
+def _conversion(instruction: str, element: Any) -> Callable[..., Any]:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(args[0], context.get_value_type(signature.return_type))
+
+    return primitive(lambda typing, vector: (Vector(vector.lanes, element)(vector), emit))
 
 
-@primitive
-def _from_bits(typing: Any, value: Any) -> Any:
-    return types.float32(types.int32), lambda context, builder, _, args: builder.bitcast(args[0], _FLOAT)
+to_integers, to_floats = _conversion("fptosi", types.int32), _conversion("sitofp", types.float32)
+_bits, _from_bits = _conversion("bitcast", types.int32), _conversion("bitcast", types.float32)
+
+
+def _function(name: str) -> Callable[..., Any]:
+    return primitive(lambda typing, x: (x(x), lambda context, builder, _, args: _llvm(builder, name, *args)))
+
+
+floor, sqrt, sin, cos, magnitude = map(_function, ("floor", "sqrt", "sin", "cos", "fabs"))
 
 
 @primitive
 def join_lanes(typing: Any, low: Any, high: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.shuffle_vector(*args, ir.Constant(ir.VectorType(_INT, 2 * low.lanes), [*range(2 * low.lanes)]))
+    return Vector(2 * low.lanes)(low, high), lambda context, builder, _, args: _shuffle(
+        builder, *args, range(2 * low.lanes)
+    )
 
-    return Vector(2 * low.lanes)(low, high), emit
+
+@primitive
+def every(typing: Any, step: Any, first: Any, vector: Any) -> Any:
+    """`vector[first::step]`"""
+    lanes = range(first.literal_value, vector.lanes, step.literal_value)
+    return Vector(len(lanes))(step, first, vector), lambda context, builder, _, args: _shuffle(
+        builder, args[2], args[2], lanes
+    )
+
+
+@primitive
+def last_lane(typing: Any, vector: Any) -> Any:
+    return vector.element(vector), lambda context, builder, _, args: builder.extract_element(
+        args[0], _INT(vector.lanes - 1)
+    )
 
 
 @primitive
@@ -153,138 +252,117 @@ def zeros(typing: Any, lanes: Any) -> Any:
 
 
 @primitive
-def load(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
+def counting(typing: Any) -> Any:
+    """0, 1, 2 and so on."""
+    numbers = ir.Constant(ir.VectorType(_FLOAT, LANES), [float(lane) for lane in range(LANES)])
+    return Vector(LANES)(), lambda context, builder, signature, args: numbers
+
+
+@primitive
+def load(typing: Any, pointer: Any, at: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_pointer(context, builder, signature, args, lanes.literal_value), align=4)
 
-    return Vector(lanes.literal_value)(array, at, lanes), emit
+    return Vector(lanes.literal_value, pointer.dtype)(pointer, at, lanes), emit
 
 
 @primitive
-def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
+def store(typing: Any, pointer: Any, at: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], _pointer(context, builder, signature, args, vector.lanes), align=4)
 
-    return types.void(array, at, vector), emit
+    return types.void(pointer, at, vector), emit
 
 
 @primitive
-def prefetch(typing: Any, array: Any, at: Any) -> Any:
+def prefetch(typing: Any, pointer: Any, at: Any) -> Any:
     """Start fetching a cache line without waiting for it."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = builder.bitcast(_pointer(context, builder, signature, args, 1), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT, _INT, _INT])
+        address = builder.bitcast(_pointer(context, builder, signature, args, 1), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, _INT(0), _INT(3), _INT(1)])
+        builder.call(function, [address, _INT(0), _INT(2), _INT(1)])
 
-    return types.void(array, at), emit
-
-
-@primitive
-def mul(typing: Any, factor: Any, vector: Any) -> Any:
-    """factor · vector; the factor is a scalar or a vector."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.fmul(_broadcast(context, builder, args[0], factor, vector.lanes), args[1])
-
-    return vector(factor, vector), emit
+    return types.void(pointer, at), emit
 
 
 @primitive
-def fma(typing: Any, factor: Any, vector: Any, addend: Any) -> Any:
-    """factor · vector + addend; the factor is a scalar or a vector."""
-
+def total(typing: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = args[1].type
-        fused = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(kind, [kind] * 3), f"llvm.fmuladd.v{vector.lanes}f32"
-        )
-        return builder.call(fused, [_broadcast(context, builder, args[0], factor, vector.lanes), args[1], args[2]])
-
-    return vector(factor, vector, addend), emit
-
-
-@primitive
-def where_positive(typing: Any, gate: Any, vector: Any) -> Any:
-    """The vector's lanes where the gate's are above zero or NaN, else 0. With itself as the gate, a ReLU."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        zero = ir.Constant(args[0].type, None)
-        return builder.select(builder.fcmp_unordered(">", args[0], zero), args[1], zero)
-
-    return vector(gate, vector), emit
-
-
-@primitive
-def dot(typing: Any, left: Any, right: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        total, lanes = builder.fmul(*args), left.lanes
+        sums, lanes = args[0], vector.lanes
         while lanes > 1:
             lanes //= 2
-            low, high = list(range(lanes)), list(range(lanes, 2 * lanes))
-            total = builder.fadd(_shuffle(builder, total, low), _shuffle(builder, total, high))
-        return builder.extract_element(total, _INT(0))
+            sums = builder.fadd(*(_shuffle(builder, sums, sums, range(at, at + lanes)) for at in (0, lanes)))
+        return builder.extract_element(sums, _INT(0))
 
-    return types.float32(left, right), emit
-
-
-@primitive
-def any_nonzero(typing: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lanes = builder.fcmp_unordered("!=", args[0], ir.Constant(args[0].type, None))
-        bits = ir.IntType(vector.lanes)
-        return builder.icmp_unsigned("!=", builder.bitcast(lanes, bits), bits(0))
-
-    return types.boolean(vector), emit
-
-
-def _from_llvm(name: str) -> Callable[..., Any]:
-    """numpy's function of the same name would take numba a tenth of a second to compile at each use."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.call(builder.module.declare_intrinsic(f"llvm.{name}", [_FLOAT]), args)
-
-    return primitive(lambda typing, x: (types.float32(types.float32), emit))
-
-
-floor, sqrt, sin, cos = map(_from_llvm, ("floor", "sqrt", "sin", "cos"))
+    return types.float32(vector), emit
 
 
 @primitive
-def _power_of_two(typing: Any, exponent: Any) -> Any:
+def sum_before(typing: Any, vector: Any) -> Any:
+    """In each lane, the sum of those before it."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        biased = builder.add(builder.fptosi(args[0], _INT), _INT(127))
-        return builder.bitcast(builder.shl(biased, _INT(23)), _FLOAT)
+        def moved(values: Any, by: int) -> Any:
+            return _shuffle(builder, ir.Constant(values.type, None), values, range(lanes - by, 2 * lanes - by))
 
-    return types.float32(types.float32), emit
+        lanes = vector.lanes
+        sums = moved(args[0], 1)
+        for doubling in range(lanes.bit_length() - 1):
+            sums = builder.fadd(sums, moved(sums, 1 << doubling))
+        return sums
 
-
-@inlined
-def exp(x: float) -> float:
-    """eˣ for x below 88, to about 3e-7. Unlike a call to the C library, it lets a loop be vectorised."""
-    x = f32(-60) if x < f32(-60) else x
-    twos = floor(x * f32(1.44269504) + f32(0.5))
-    r = x - twos * f32(0.69314718)
-    tail = f32(1 / 6) + r * (f32(1 / 24) + r * (f32(1 / 120) + r * f32(1 / 720)))
-    return (f32(1) + r * (f32(1) + r * (f32(0.5) + r * tail))) * _power_of_two(twos)
+    return vector(vector), emit
 
 
-@inlined
-def log(x: float) -> float:
-    """The natural logarithm of a normal number, to about 2e-7. As `exp`, it can be vectorised."""
-    twos = np.int32(_bits(x) - 0x3F3504F3) >> 23
-    scaled = _from_bits(np.int32(_bits(x) - (twos << 23)))  # From √½ to √2.
-    r = (scaled - f32(1)) / (scaled + f32(1))
-    series = f32(2) + r * r * (f32(2 / 3) + r * r * (f32(2 / 5) + r * r * f32(2 / 7)))
-    result = f32(np.int32(twos)) * f32(0.69314718) + r * series
-    result = result if x > f32(0) else (f32(-np.inf) if x == f32(0) else f32(np.nan))
-    return x if x == f32(np.inf) else result
+@primitive
+def any_lane(typing: Any, conditions: Any) -> Any:
+    bits = ir.IntType(conditions.lanes)
+    return types.boolean(conditions), lambda context, builder, _, args: builder.icmp_unsigned(
+        "!=", builder.bitcast(args[0], bits), bits(0)
+    )
 
 
 @inlined
-def opacity(depth: float) -> float:
+def at_least(vector: Any, limit: Any) -> Any:
+    """NaN becomes the limit, here and in `at_most`, so that it cannot index outside a grid."""
+    return either(vector > limit, vector, limit)
+
+
+@inlined
+def at_most(vector: Any, limit: Any) -> Any:
+    return either(vector < limit, vector, limit)
+
+
+@inlined
+def relu(vector: Any) -> Any:
+    """NaN stays."""
+    return either(vector < 0, 0, vector)
+
+
+@inlined
+def exp(x: Any) -> Any:
+    """eˣ for x below 88, to about 3e-7."""
+    x = either(x < -60, -60, x)
+    twos = floor(x * 1.44269504 + 0.5)
+    r = x - twos * 0.69314718
+    tail = 1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720)))
+    return (1 + r * (1 + r * (0.5 + r * tail))) * _from_bits(to_integers(twos) + 127 << 23)
+
+
+@inlined
+def log(x: Any) -> Any:
+    """The natural logarithm of a normal number, to about 2e-7."""
+    twos = _bits(x) - 0x3F3504F3 >> 23
+    scaled = _from_bits(_bits(x) - (twos << 23))  # From √½ to √2.
+    r = (scaled - 1) / (scaled + 1)
+    series = 2 + r * r * (2 / 3 + r * r * (2 / 5 + r * r * (2 / 7)))
+    result = either(x > 0, to_floats(twos) * 0.69314718 + r * series, either(x != 0, np.nan, -np.inf))
+    return either(x != np.inf, result, x)
+
+
+@inlined
+def opacity(depth: Any) -> Any:
     """1 − exp(−depth), exact for small depths too."""
-    series = depth * (f32(1) - depth * (f32(0.5) - depth * f32(1 / 6)))
-    direct = f32(1) - exp(-depth)
-    return series if depth < f32(0.03) else direct
+    return either(depth < 0.03, depth * (1 - depth * (0.5 - depth * (1 / 6))), 1 - exp(0 - depth))

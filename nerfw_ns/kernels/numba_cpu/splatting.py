@@ -3,6 +3,7 @@
 Threads take stripes of rows. The gradient also runs from front to back, so that nothing is stored for each splat.
 """
 
+from math import exp, log, sqrt
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from nerfw_ns.kernels.numba_cpu.launch import threads
-from nerfw_ns.kernels.numba_cpu.simd import exp, f32, inlined, log, signed, sqrt
+from nerfw_ns.kernels.numba_cpu.simd import f32, inlined, signed
 from nerfw_ns.kernels.numba_cpu.tasks import Floats, task
 from nerfw_ns.kernels.splatting import DENSEST, FAINTEST, HIDDEN, Footprints
 

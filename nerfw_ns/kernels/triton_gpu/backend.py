@@ -26,8 +26,12 @@ class TritonBackend(TorchBackend):
     compiler = staticmethod(rowwise.compile_kernel)
 
     def encode(self, positions: Tensor, table: Tensor, layout: GridLayout) -> Tensor:
+        return self.encode_faded(positions, None, table, layout)
+
+    def encode_faded(self, positions: Tensor, widths: Tensor | None, table: Tensor, layout: GridLayout) -> Tensor:
+        widths = None if widths is None else dense(widths)
         dtype = torch.float16 if autocast_dtype(table.device) == torch.float16 else torch.float32
-        return Encode.apply(dense(positions), dense(table), layout, dtype).permute(2, 0, 1)
+        return Encode.apply(dense(positions), dense(table), layout, dtype, widths).permute(2, 0, 1)
 
     def composite(self, static: Tensor, transient: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         if transient is None:

@@ -16,10 +16,12 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from nerfw_ns.kernels.layout import HASH_PRIMES, GridLayout
+from nerfw_ns.kernels.reference import FADED
 from nerfw_ns.kernels.triton_gpu.launch import launch, programs, rows_per_program
 
 PRIME_Y = tl.constexpr(HASH_PRIMES[1])
 PRIME_Z = tl.constexpr(HASH_PRIMES[2])
+GONE = tl.constexpr(FADED)
 
 
 @triton.jit
@@ -46,6 +48,15 @@ def _tile(scales: tl.tensor, points: int, FEATURES: tl.constexpr, POINTS: tl.con
 
 
 @triton.jit
+def _fade(widths: tl.tensor, point: tl.tensor, live: tl.tensor, scale: tl.tensor, FADES: tl.constexpr) -> tl.tensor:
+    """How much the level counts at each point."""
+    fade = tl.full(point.shape, 1.0, tl.float32)
+    if FADES:
+        fade = tl.minimum(tl.maximum(GONE - scale * tl.load(widths + point, live, 0.0), 0.0), 1.0)
+    return fade
+
+
+@triton.jit
 def _level(levels: tl.tensor, level: tl.tensor) -> tuple[tl.tensor, ...]:
     """A row of `_describe`."""
     row = levels + 4 * level
@@ -66,20 +77,22 @@ def encode_forward(
     scales: tl.tensor,
     levels: tl.tensor,
     encoded: tl.tensor,
+    widths: tl.tensor,
     points: int,
     FEATURES: tl.constexpr,
     POINTS: tl.constexpr,
+    FADES: tl.constexpr,
 ) -> None:
     point, level, feature, live, scale = _tile(scales, points, FEATURES, POINTS)
     first, size, side, hashed = _level(levels, level)
     x, y, z, fx, fy, fz = _cell(positions + 3 * point, live, scale)
-    total = tl.full((POINTS, FEATURES), 0.0, tl.float32)
+    total, fade = tl.full((POINTS, FEATURES), 0.0, tl.float32), _fade(widths, point, live, scale, FADES)
     for k in tl.static_range(2):
         for j in tl.static_range(2):
             for i in tl.static_range(2):
                 entry = first + _index(x + i, y + j, z + k, size, side, hashed)
                 weight = (fx if i else 1 - fx) * (fy if j else 1 - fy) * (fz if k else 1 - fz)
-                total += weight * tl.load(table + entry * FEATURES + feature)
+                total += weight * fade * tl.load(table + entry * FEATURES + feature, fade > 0, 0.0)
     tl.store(encoded + (level * FEATURES + feature) * points + point, total.to(encoded.dtype.element_ty), live)
 
 
@@ -93,15 +106,17 @@ def encode_table_gradient(
     level_stride: int,
     feature_stride: int,
     point_stride: int,
+    widths: tl.tensor,
     points: int,
     FEATURES: tl.constexpr,
     POINTS: tl.constexpr,
+    FADES: tl.constexpr,
 ) -> None:
     point, level, feature, live, scale = _tile(scales, points, FEATURES, POINTS)
     first, size, side, hashed = _level(levels, level)
     x, y, z, fx, fy, fz = _cell(positions + 3 * point, live, scale)
     at = level * level_stride + feature.to(tl.int64) * feature_stride + point * point_stride
-    gradient = tl.load(d_encoded + at, live, 0.0).to(tl.float32)
+    gradient = tl.load(d_encoded + at, live, 0.0).to(tl.float32) * _fade(widths, point, live, scale, FADES)
     # Samples behind a surface have no gradient, and atomics are what this kernel pays for.
     useful = tl.sum((gradient != 0).to(tl.int32), 1)[:, None] > 0
     for k in tl.static_range(2):
@@ -123,16 +138,18 @@ def encode_position_gradient(
     level_stride: int,
     feature_stride: int,
     point_stride: int,
+    widths: tl.tensor,
     points: int,
     FEATURES: tl.constexpr,
     POINTS: tl.constexpr,
+    FADES: tl.constexpr,
 ) -> None:
     """Writes [level, point, 3], which the caller sums: with no atomics, normals are the same every time."""
     point, level, feature, live, scale = _tile(scales, points, FEATURES, POINTS)
     first, size, side, hashed = _level(levels, level)
     x, y, z, fx, fy, fz = _cell(positions + 3 * point, live, scale)
     at = level * level_stride + feature.to(tl.int64) * feature_stride + point * point_stride
-    gradient = tl.load(d_encoded + at, live, 0.0).to(tl.float32)
+    gradient = tl.load(d_encoded + at, live, 0.0).to(tl.float32) * _fade(widths, point, live, scale, FADES)
     dx = tl.full((POINTS, FEATURES), 0.0, tl.float32)
     dy, dz = dx, dx
     for k in tl.static_range(2):
@@ -160,35 +177,37 @@ class Encode(torch.autograd.Function):
         table: Float[Tensor, " parameter"],
         layout: GridLayout,
         dtype: torch.dtype,
+        widths: Float[Tensor, " point"] | None,
     ) -> Float[Tensor, "level feature point"]:
         if table.shape != (layout.num_parameters,) or positions.shape[1:] != (3,):
             raise ValueError(f"positions {positions.shape} and a table {table.shape} do not fit {layout}")
-        ctx.save_for_backward(positions, table)
+        ctx.save_for_backward(positions, table, widths)
         ctx.layout = layout
         encoded = positions.new_empty((layout.levels, layout.features, len(positions)), dtype=dtype)
-        _launch(encode_forward, layout, positions, table, *_describe(layout, table.device), encoded)
+        _launch(encode_forward, layout, widths, positions, table, *_describe(layout, table.device), encoded)
         return encoded
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_encoded: Tensor) -> tuple[Tensor | None, ...]:
-        (positions, table), layout = ctx.saved_tensors, ctx.layout
+        (positions, table, widths), layout = ctx.saved_tensors, ctx.layout
         shared = (*_describe(layout, table.device), d_encoded, *d_encoded.stride())
         d_positions = d_table = None
         if ctx.needs_input_grad[0]:
             by_level = positions.new_empty((layout.levels, *positions.shape))
-            _launch(encode_position_gradient, layout, positions, table, by_level, *shared)
+            _launch(encode_position_gradient, layout, widths, positions, table, by_level, *shared)
             d_positions = by_level.sum(0)
         if ctx.needs_input_grad[1]:
             d_table = torch.zeros_like(table)
-            _launch(encode_table_gradient, layout, positions, d_table, *shared)
-        return d_positions, d_table, None, None
+            _launch(encode_table_gradient, layout, widths, positions, d_table, *shared)
+        return d_positions, d_table, None, None, None
 
 
-def _launch(kernel: Any, layout: GridLayout, positions: Tensor, *arguments: Any) -> None:
+def _launch(kernel: Any, layout: GridLayout, widths: Tensor | None, positions: Tensor, *arguments: Any) -> None:
     block = rows_per_program(2, 256)
     grid = (programs(len(positions), block), layout.levels)
-    launch(kernel, grid, positions, *arguments, len(positions), FEATURES=layout.features, POINTS=block)
+    constants = {"FEATURES": layout.features, "POINTS": block, "FADES": widths is not None}
+    launch(kernel, grid, positions, *arguments, positions if widths is None else widths, len(positions), **constants)
 
 
 @cache

@@ -13,12 +13,14 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from nerfw_ns.kernels.reference import PROPOSAL_FLOOR, Proposal
+from nerfw_ns.kernels.reference import NEGLIGIBLE_LIGHT, PROPOSAL_FLOOR, Proposal
+from nerfw_ns.kernels.spacing import LEAST_FOOTPRINT
 from nerfw_ns.kernels.triton_gpu.launch import dense, launch, padded, programs, rows_per_program
 from nerfw_ns.kernels.triton_gpu.optics import MAX_LOG_DENSITY, density, opacity, transmittance
 from nerfw_ns.kernels.triton_gpu.spacing import place_bins
 
-FLOOR = tl.constexpr(PROPOSAL_FLOOR)
+FLOOR, ENDED = tl.constexpr(PROPOSAL_FLOOR), tl.constexpr(NEGLIGIBLE_LIGHT)
+FINEST = tl.constexpr(LEAST_FOOTPRINT)
 
 
 @triton.jit
@@ -57,6 +59,7 @@ def proposal_shares(
     spacing: tl.tensor,
     grid: tl.tensor,
     totals: tl.tensor,
+    demands: tl.tensor,
     rays: int,
     bins: int,
     side: int,
@@ -65,10 +68,13 @@ def proposal_shares(
     BINS: tl.constexpr,
 ) -> None:
     ray, step, live = _tile(rays, bins, RAYS, BINS)
-    x, y, z, length = place_bins(spacing, ray, step, bins, extent)
+    x, y, z, length, footprint = place_bins(spacing, ray, step, bins, extent)
     depth = tl.where(live, density(_log_density(grid, side, x, y, z, live)) * length, 0.0)
     weight = transmittance(depth) * opacity(depth)
     tl.store(totals + ray * bins + step, tl.cumsum(tl.sqrt(weight) + FLOOR / bins, 1), live)
+    demand = tl.sum(tl.where(live, tl.sqrt(weight * length) / tl.maximum(footprint, FINEST), 0.0), 1)
+    row = tl.program_id(0).to(tl.int64) * RAYS + tl.arange(0, RAYS)
+    tl.store(demands + row, demand, row < rays)
 
 
 @triton.jit(do_not_specialize=["rays", "bins"])
@@ -96,9 +102,9 @@ def proposal_loss_forward(
         holder = tl.minimum(tl.where(middle > 0, middle, 0.0), bins - 1.0)
         ending += tl.where(holder == step.to(tl.float32), tl.load(weights + ray * SAMPLES + sample), 0.0)
     passing = 1 - tl.cumsum(ending, 1)
-    passing = tl.where(passing < 0, 0.0, passing)
+    passing = tl.where(passing <= ENDED, 0.0, passing)
 
-    x, y, z, length = place_bins(spacing, ray, step, bins, extent)
+    x, y, z, length, _ = place_bins(spacing, ray, step, bins, extent)
     log_density = _log_density(grid, side, x, y, z, live)
     depth = density(log_density) * length
     stopped = 1e-9 + opacity(depth)
@@ -125,7 +131,7 @@ def proposal_loss_backward(
     ray, step, live = _tile(rays, bins, RAYS, BINS)
     gradient = tl.load(slopes + ray * bins + step, live, 0.0) * tl.load(d_losses + ray)
     useful = live & (gradient != 0)
-    x, y, z, _ = place_bins(spacing, ray, step, bins, extent)
+    x, y, z, _, _ = place_bins(spacing, ray, step, bins, extent)
     x0, x1, fx = _straddle(x, side)
     y0, y1, fy = _straddle(y, side)
     z0, z1, fz = _straddle(z, side)
@@ -137,11 +143,16 @@ def proposal_loss_backward(
             tl.atomic_add(row + x1, share * fx, useful, sem="relaxed")
 
 
-def shares_by_bin(spacing: Float[Tensor, "ray column"], proposal: Proposal) -> Float[Tensor, "ray bin"]:
-    """Along a packed spacing, the running total of the shares √weight + floor by which bins get samples."""
-    totals = spacing.new_empty((len(spacing), proposal.bins))
-    _launch(proposal_shares, proposal, spacing, dense(proposal.log_density), totals)
-    return totals
+def shares_by_bin(
+    spacing: Float[Tensor, "ray column"], proposal: Proposal
+) -> tuple[Float[Tensor, "ray bin"], Float[Tensor, " ray"]]:
+    """Along a packed spacing, the running total of the shares √weight + floor by which bins get samples.
+
+    With it comes `Samples.demand`.
+    """
+    totals, demands = spacing.new_empty((len(spacing), proposal.bins)), spacing.new_empty(len(spacing))
+    _launch(proposal_shares, proposal, spacing, dense(proposal.log_density), totals, demands)
+    return totals, demands
 
 
 class ProposalLoss(torch.autograd.Function):

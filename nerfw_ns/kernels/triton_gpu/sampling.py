@@ -6,10 +6,12 @@ from jaxtyping import Float
 from torch import Tensor
 
 from nerfw_ns.kernels.reference import Proposal
-from nerfw_ns.kernels.spacing import Samples, Spacing
+from nerfw_ns.kernels.spacing import LENGTH_AS_WIDTH, Samples, Spacing
 from nerfw_ns.kernels.triton_gpu.launch import launch, programs, rows_per_program
 from nerfw_ns.kernels.triton_gpu.proposal import shares_by_bin
 from nerfw_ns.kernels.triton_gpu.spacing import jitter_of, pack_spacing, place
+
+ALONG = tl.constexpr(LENGTH_AS_WIDTH)
 
 
 @triton.jit
@@ -38,6 +40,7 @@ def cut_intervals(
     distances: tl.tensor,
     lengths: tl.tensor,
     positions: tl.tensor,
+    widths: tl.tensor,
     points: int,
     bins: int,
     extent: float,
@@ -53,11 +56,12 @@ def cut_intervals(
     share = _weight_before(row, tl.full((POINTS,), 0, tl.int32) + bins) / (SAMPLES + 1)
     low = _invert(row, (sample + jitter) * share, bins, PROBES)
     high = _invert(row, (sample + 1 + jitter) * share, bins, PROBES)
-    x, y, z, distance, length = place(spacing, ray, low + 0.5 * (high - low), high - low, extent)
+    x, y, z, distance, length, footprint = place(spacing, ray, low + 0.5 * (high - low), high - low, extent)
     tl.store(edges + point + ray, low, live)
     tl.store(edges + point + ray + 1, high, live & (sample == SAMPLES - 1))
     tl.store(distances + point, distance, live)
     tl.store(lengths + point, length, live)
+    tl.store(widths + point, tl.maximum(footprint, length * (ALONG / (2 * extent))), live)
     tl.store(positions + 3 * point, x, live)
     tl.store(positions + 3 * point + 1, y, live)
     tl.store(positions + 3 * point + 2, z, live)
@@ -65,11 +69,11 @@ def cut_intervals(
 
 def sample(spacing: Spacing, proposal: Proposal, jitter: Float[Tensor, " ray"], count: int) -> Samples:
     packed, rays = pack_spacing(spacing, jitter), len(jitter)
-    totals = shares_by_bin(packed, proposal)
-    shapes = ((rays, count + 1), (rays, count), (rays, count), (rays, count, 3))
-    samples = Samples(*(packed.new_empty(shape) for shape in shapes))
+    totals, demands = shares_by_bin(packed, proposal)
+    shapes = ((rays, count + 1), (rays, count), (rays, count), (rays, count, 3), (rays, count))
+    parts = [packed.new_empty(shape) for shape in shapes]
     block = rows_per_program(2, 256)
     sizes = (rays * count, proposal.bins, float(proposal.extent))
     constants = {"SAMPLES": count, "PROBES": (proposal.bins - 1).bit_length(), "POINTS": block}
-    launch(cut_intervals, (programs(rays * count, block),), packed, totals, *samples, *sizes, **constants)
-    return samples
+    launch(cut_intervals, (programs(rays * count, block),), packed, totals, *parts, *sizes, **constants)
+    return Samples(*parts[:4], widths=parts[4], demand=demands)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nerfw_ns.kernels.spacing import Spacing
 
-ORIGIN, DIRECTION, CLOSEST, REACH, START, SPAN, JITTER, COLUMNS = map(tl.constexpr, (0, 3, 6, 7, 8, 9, 10, 11))
+ORIGIN, DIRECTION, CLOSEST, REACH, START, SPAN, SPREAD, JITTER, COLUMNS = map(tl.constexpr, (0, 3, *range(6, 13)))
 
 
 def pack_spacing(spacing: Spacing, jitter: Float[Tensor, " ray"]) -> Float[Tensor, "ray column"]:
@@ -26,8 +26,8 @@ def _to_unit(coordinate: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def place(spacing: tl.tensor, ray: tl.tensor, s: tl.tensor, width: tl.tensor, extent: float) -> tuple[tl.tensor, ...]:
-    """Grid x, y and z, distance and contracted length of an interval of `width` that is read at `s`."""
+def place(spacing: tl.tensor, ray: tl.tensor, s: tl.tensor, step: tl.tensor, extent: float) -> tuple[tl.tensor, ...]:
+    """Grid x, y and z, distance, contracted length and footprint of an interval of `step` that is read at `s`."""
     row = spacing + ray * COLUMNS
     reach, span = tl.load(row + REACH), tl.load(row + SPAN)
     u = tl.load(row + START) + span * s
@@ -37,13 +37,14 @@ def place(spacing: tl.tensor, ray: tl.tensor, s: tl.tensor, width: tl.tensor, ex
     y = tl.load(row + ORIGIN + 1) + tl.load(row + DIRECTION + 1) * distance
     z = tl.load(row + ORIGIN + 2) + tl.load(row + DIRECTION + 2) * distance
     shrink = 1 / tl.maximum(tl.maximum(tl.abs(x), tl.abs(y)), tl.maximum(tl.abs(z), 1.0))
-    length = reach * span * width * (1 + u * u) * (stretch * shrink) * (stretch * shrink)
+    length = reach * span * step * (1 + u * u) * (stretch * shrink) * (stretch * shrink)
     fold = (2 - shrink) * shrink / (2 * extent)
-    return _to_unit(x * fold + 0.5), _to_unit(y * fold + 0.5), _to_unit(z * fold + 0.5), distance, length
+    footprint = tl.load(row + SPREAD) * distance * fold
+    return _to_unit(x * fold + 0.5), _to_unit(y * fold + 0.5), _to_unit(z * fold + 0.5), distance, length, footprint
 
 
 @triton.jit
 def place_bins(spacing: tl.tensor, ray: tl.tensor, step: tl.tensor, bins: int, extent: float) -> tuple[tl.tensor, ...]:
-    """Grid x, y and z and contracted length of proposal bins, each read at its ray's jitter."""
-    x, y, z, _, length = place(spacing, ray, (step + jitter_of(spacing, ray)) / bins, 1.0 / bins, extent)
-    return x, y, z, length
+    """Grid x, y and z, contracted length and footprint of proposal bins, each read at its ray's jitter."""
+    x, y, z, _, length, footprint = place(spacing, ray, (step + jitter_of(spacing, ray)) / bins, 1.0 / bins, extent)
+    return x, y, z, length, footprint
