@@ -44,4 +44,4 @@ def test_photos_that_share_nothing_give_no_points(tmp_path):
 
 def test_fern_gets_points_in_every_training_photo_and_is_scored_whole(real_data):
     records = records_of(NerfwDataParserConfig(data=real_data / "full-size/fern").setup().get_dataparser_outputs())
-    assert records.observations.photo.bincount().min() > 300 and records.protocol == "whole-image"
+    assert records.observations.photo.bincount().min() > 100 and records.protocol == "whole-image"

@@ -77,6 +77,8 @@ class FieldSettings:
     max_split: Annotated[int, Range(1, 64), SIZE] = 6
     """The most such points. Only the numba backend skips those that a ray does not need, so a GPU is better off with 1
     and more intervals."""
+    near_fog_reach: Share = 0.7
+    """The near-fog term covers this share of the way from a camera to the nearest sparse points."""
     guide_until: Positive = 0.3
     """The guide term fades over this share of the run."""
     guide_floor: Share = 0.03
@@ -95,9 +97,9 @@ class FieldWeights:
     """Pull of rays through sparse points towards those points."""
     distortion: Weight = 5e-4
     """Pull of each ray's weight together."""
-    nearness: Weight = 0.02
-    """Penalty on what lies nearer to a camera than the sparse points do. Only that camera sees the space just before
-    it, so the field is free to paint the photo's flaws there, as floaters."""
+    near_fog: Weight = 0.008
+    """Penalty on half opaque space just before a camera. The terms that want every ray to end somewhere would otherwise
+    build a plain wall there, in the first steps. A solid thing costs nothing, or a real pole would be worn away."""
     guide: Weight = 0.004
     """Pull of all rays towards the distance that the sparse points around them suggest. It fades early in the run."""
     proposal: Weight = 1.0
@@ -289,8 +291,9 @@ def _terms(
     edges, weights = step.hits.samples.edges, step.hits.weights
     terms = {"distortion": loss.distortion * distortion_loss(edges, weights).mean()}
     if has_clearance:  # Rays start `near_share` of the way to the nearest sparse points.
-        way = step.hits.samples.distances * (settings.near_share / step.rays.near[:, None].clamp(min=1e-9))
-        terms["nearness"] = loss.nearness * (weights * (1 - way).clamp(min=0)).sum(-1).mean()
+        before = step.hits.samples.distances * settings.near_share < settings.near_fog_reach * step.rays.near[:, None]
+        opacity = (weights * before).sum(-1)
+        terms["near_fog"] = loss.near_fog * (opacity * (1 - opacity)).mean()
     if distance is not None:
         pull = depth_loss(edges, weights, step.hits.course.fraction(distance / radius), step.rays.grounded)
         terms["depth"] = loss.depth * rarity * (pull * batch.counts[:, 0] * (distance >= 0)).mean()

@@ -52,7 +52,7 @@ def _fade(widths: tl.tensor, point: tl.tensor, live: tl.tensor, scale: tl.tensor
     """How much the level counts at each point."""
     fade = tl.full(point.shape, 1.0, tl.float32)
     if FADES:
-        fade = tl.minimum(tl.maximum(GONE - scale * tl.load(widths + point, live, 0.0), 0.0), 1.0)
+        fade = tl.minimum(tl.maximum(-scale * tl.load(widths + point, live, 0.0) + GONE, 0.0), 1.0)
     return fade
 
 
