@@ -1,6 +1,7 @@
 """What is measured, and for how long."""
 
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,10 @@ Result = dict[str, Any]
 
 LANDMARK = "brandenburg"
 CAPTURES = ("bonsai", "can", "courthouse", "drone", "office", "south-building")
+PUBLISHED = {"lego": "NeRF 32.54, Instant-NGP 36.39, TensoRF 36.46", "fern": "TensoRF 25.27"}
+"""The static benchmarks, and the PSNR that papers give for them."""
+CURVE, CURVED = (2, 60), ("lego", "bonsai", LANDMARK)
+"""Other budgets, in minutes, and the scenes that are trained for them too."""
 
 ABLATED = ("bonsai", "south-building")
 ABLATIONS: dict[str, tuple[str, dict[str, object], tuple[str, ...]]] = {
@@ -17,6 +22,8 @@ ABLATIONS: dict[str, tuple[str, dict[str, object], tuple[str, ...]]] = {
     "response": ("no camera response", {"pipeline.model.parts.response": "off"}, ABLATED),
     "occluders": ("no occluders", {"pipeline.model.parts.occluders": "off"}, ABLATED),
     "guide": ("no guide", {"pipeline.model.loss.guide": 0}, ABLATED),
+    "antialias": ("no fading of levels", {"pipeline.model.antialias": False}, ABLATED),
+    "splits": ("28 points on every ray", {"pipeline.model.max-split": 1, "pipeline.model.num-samples": 28}, ABLATED),
     "poses": ("poses refined", {"pipeline.model.parts.poses": "nerfw_ns.fields.poses:RigidPoses"}, ABLATED),
 }
 """Each row's title, its settings and its scenes."""
@@ -24,8 +31,10 @@ ABLATIONS: dict[str, tuple[str, dict[str, object], tuple[str, ...]]] = {
 
 @dataclass(frozen=True)
 class Budget:
-    capture_minutes: float = 3
+    minutes: float = 10
     landmark_minutes: float = 10
+    curve_share: float = 1
+    """Of the minutes in `CURVE`."""
     official_steps: int | None = None
     """None leaves the method's own."""
     ablation_steps: int = 600
@@ -45,7 +54,8 @@ class Budget:
 
 
 SMOKE = Budget(
-    capture_minutes=0.05,
+    minutes=0.05,
+    curve_share=0.002,
     landmark_minutes=0.5,
     official_steps=8,
     ablation_steps=8,
@@ -71,17 +81,23 @@ class Case:
 
 
 def cpu_cases(data: Path, output: Path, budget: Budget) -> list[Case]:
-    landmark, captures, trained = data / LANDMARK, data / "captures", output / f"scores-{LANDMARK}"
-    cases = [Case(f"scores-{name}", "scores:timed", (captures / name, budget.capture_minutes)) for name in CAPTURES]
+    scenes = {name: data / "full-size" / name for name in PUBLISHED} | {
+        name: data / "captures" / name for name in CAPTURES
+    }
+    cases = [Case(f"scores-{name}", "scores:timed", (scene, budget.minutes)) for name, scene in scenes.items()]
+    landmark, trained = data / "full-size" / LANDMARK, output / f"scores-{LANDMARK}"
+    scenes[LANDMARK] = landmark
     cases += [
         Case(trained.name, "scores:landmark", (landmark, budget.landmark_minutes)),
         Case("locating", "locating:measure", (trained, landmark, data / "sacre-coeur-photos", budget.most_new_photos)),
         Case("exports", "exports:measure", (trained, budget.export_quality)),
         Case("speed", "speed:measure", (landmark, budget)),
     ]
-    for row, (_, settings, scenes) in ABLATIONS.items():
-        for scene in scenes:
-            arguments = (captures / scene, settings, budget.ablation_steps)
+    for minutes, name in product(CURVE, CURVED):
+        cases.append(Case(f"curve-{name}-{minutes}", "scores:timed", (scenes[name], minutes * budget.curve_share)))
+    for row, (_, settings, ablated) in ABLATIONS.items():
+        for scene in ablated:
+            arguments = (scenes[scene], settings, budget.ablation_steps)
             cases.append(Case(f"parts-{row}-{scene}", "scores:ablated", arguments, one_thread=True))
     return cases
 

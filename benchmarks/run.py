@@ -29,7 +29,7 @@ class Options:
     only: tuple[str, ...] = ("",)
     """Run the cases whose names start so. Others keep their results. With no name, only the page is rewritten."""
     data: Path = ROOT.parent / "shared" / "data"
-    """The folder that holds brandenburg/, captures/ and sacre-coeur-photos/."""
+    """The folder that holds full-size/, captures/ and sacre-coeur-photos/."""
     official: Path | None = None
     """In place of the other cases, train and score each Phototourism scene in this folder. It is meant for a GPU."""
     output: Path = ROOT / "outputs" / "benchmarks"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from cases import ABLATED, ABLATIONS, CAPTURES, LANDMARK, Result
+from cases import ABLATED, ABLATIONS, CAPTURES, CURVED, LANDMARK, PUBLISHED, Result
 
 Results = dict[str, Result]
 
@@ -40,9 +40,25 @@ def scores(results: Results) -> str:
         "steps": "{steps:,}",
         "peak memory": "{peak_gb:.1f} GB",
     }
-    measured = {scene: results.get(f"scores-{scene}") for scene in (*CAPTURES, LANDMARK)}
+    measured = {scene: results.get(f"scores-{scene}") for scene in (*PUBLISHED, LANDMARK, *CAPTURES)}
     rows = [(f"`{scene}`", *cells(result, *columns.values())) for scene, result in measured.items() if result]
     return table(("scene", *columns), rows)
+
+
+def published(results: Results) -> str:
+    measured = {scene: results[name] for scene in PUBLISHED if (name := f"scores-{scene}") in results}
+    rows = [(f"`{scene}`", f"{result['psnr']:.2f}", PUBLISHED[scene]) for scene, result in measured.items()]
+    return table(("PSNR", "here", "published"), rows)
+
+
+def curve(results: Results) -> str:
+    rows = []
+    for scene in CURVED:
+        others = [result for name, result in results.items() if name.startswith(f"curve-{scene}-")]
+        runs = [*others, results[f"scores-{scene}"]] if others and f"scores-{scene}" in results else others
+        for run in sorted(runs, key=lambda run: run["minutes"]):
+            rows.append((f"`{scene}`", *cells(run, "{minutes:g}", "{psnr:.2f}", "{ssim:.3f}")))
+    return table(("scene", "minutes", "PSNR", "SSIM"), rows)
 
 
 def rim(results: Results) -> str:
@@ -126,7 +142,8 @@ def exports(results: Results) -> str:
     return measures(results.get("exports"), rows)
 
 
-BLOCKS = {block.__name__: block for block in (machines, scores, rim, official, parts, speed, fusion, locating, exports)}
+_BLOCKS = (machines, scores, published, curve, rim, official, parts, speed, fusion, locating, exports)
+BLOCKS = {block.__name__: block for block in _BLOCKS}
 
 
 def rewrite(page: Path, results: Results) -> None:

@@ -73,7 +73,7 @@ PRESETS: dict[str, Callable[[bool], NerfwTrainerConfig]] = {
 
 
 def _grid_optimizers(model: NerfwModelConfig, cuda: bool) -> dict[str, Any]:
-    rates = {"grids": 1.5e-2, "networks": 6e-3 if cuda else 1.2e-2, "codes": 1e-2}
+    rates = {"grids": 1.5e-2, "networks": 6e-3, "codes": 1e-2}
     groups = {name: (FusedAdamConfig(lr=rate, eps=1e-15), Schedule("plateau")) for name, rate in rates.items()}
     # Decay empties the entries that few rays support. More would wipe faint detail. A larger grid spreads the same
     # gradient thinner.

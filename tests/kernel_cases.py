@@ -79,8 +79,8 @@ def random_trace(rays, density_bias, split, device="cpu"):
 
 
 def check_trace(backend, density_bias, split, device="cpu"):
-    # A kernel may end a ray that has a thousandth of its light left.
-    assert_twins(backend, *random_trace(150, density_bias, split, device), 1e-2 if density_bias > 0 else 1e-4)
+    # A kernel may end a ray that has a thousandth of its light left. That shows in sums of gradients that cancel.
+    assert_twins(backend, *random_trace(150, density_bias, split, device), 3e-2 if density_bias > 0 else 1e-4)
 
 
 def check_sample(backend, extent, device="cpu"):

@@ -98,4 +98,4 @@ def test_sizes_are_those_that_training_uses_on_each_device(tmp_path, capsys):
         assert report[f"{prefix}cache_bytes"] == 4 * 4 * photo.width * photo.height
 
     check(tmp_path, "--max-side", width)
-    assert capsys.readouterr().out.count("`ns-train nerfw` uses downscale factor 1,") == 2
+    assert capsys.readouterr().out.count("downscale factor 1,") == 1

@@ -49,9 +49,9 @@ def test_a_log_gets_a_line_for_each_tenth_and_at_least_one_a_minute(capsys):
         progress = Progress(budget)
         for step in range(1001):
             budget.seconds = step * seconds_a_step
-            progress.show(step, 0.5, 20)
+            progress.show(step, [{"psnr": 10}] + [{"psnr": 20}] * 100)
         printed = capsys.readouterr().out.splitlines()
-        assert len(printed) == lines
+        assert len(printed) == lines and "PSNR 20.00" in printed[-1]
     assert "1:23:20 left" in next(line for line in printed if " 500 " in line)
 
 

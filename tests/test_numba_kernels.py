@@ -16,6 +16,13 @@ def test_tracing_matches_the_reference(density_bias, split):
     kernel_cases.check_trace(NumbaBackend(), density_bias, split)
 
 
+def test_a_ray_that_is_ended_early_gains_nothing_by_more_density():
+    trace, inputs = kernel_cases.random_trace(150, 7.0, split=False)
+    weights, _ = trace(NumbaBackend(), *inputs[:-1], inputs[-1].requires_grad_())
+    assert not weights[:, -1].any() and weights.sum(-1).min() > 1 - 1e-6
+    assert torch.autograd.grad(weights.sum(), inputs[-1])[0].abs() < 1e-4
+
+
 def test_a_thinned_gradient_is_right_on_average():
     trace, inputs = kernel_cases.random_trace(20_000, -1.0, split=True)
     leaves = [value.requires_grad_() for value in inputs]

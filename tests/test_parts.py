@@ -43,7 +43,9 @@ def step_of(origins, directions, distance, weight):
     step = Step(
         rays, hits, 0 * ones[:, 0].long(), ones * 0.5 * torch.ones(4), look, ones * rgb, ones * grey, None, None
     )
-    return step._replace(progress=torch.tensor(0.15)), Batch(ones * grey, ones, torch.empty(0), None, None)
+    return step._replace(progress=torch.tensor(0.15)), Batch(
+        ones * grey, ones, torch.empty(0), ones * grey, ones * grey
+    )
 
 
 def test_the_sky_is_smooth_bounded_and_the_same_for_one_look_or_many(scene):
@@ -97,16 +99,18 @@ def test_the_ground_is_open_but_where_points_stand_on_it(scene):
 
 
 def test_the_objective_by_hand(scene):
-    loss = Objective(static_colour=3, look=0.1, distortion=2, clearing=1, haze=10, solid=1, guide=4)
+    loss = Objective(static_colour=3, look=0.1, distortion=2, clearing=1, haze=10, solid=1, guide=4, near_fog=8)
     maps, config = torch.zeros_like(scene.support_maps), NerfwModelConfig(loss=loss, **TINY)
     scene = replace(scene, support_maps=maps, distance_maps=maps + 2, open_sky=torch.ones_like(scene.open_sky))
     step, batch = step_of([[0.0, 0, 0]] * 2, [[0.0, 0, 1], [0, 0, -1]], 2 * np.exp(0.45), 0.5)  # The first may be sky.
+    step = step._replace(rays=step.rays._replace(near=torch.tensor([2.0, 1.0])))  # Only its sample is near the camera.
     terms = loss.terms(step, batch, [GridField(config, scene), Sky(config, scene)])
     expected = {
         "static_colour": 3 * 0.1**2 / 3,
         "look": 0.1 * 2,
         "distortion": 2 * 0.5**2 * 0.3 / 3,
         "guide": 4 * 0.5 * 0.3 * (0.5 * 0.4 + 0.5) / 2,
+        "near_fog": 8 * 0.5 * 0.5 / 2,
         "clearing": -np.log(0.51) / 2,
         "haze": 10 * 0.4 / 2,
         "solid": 0.5 / 2,

@@ -91,12 +91,14 @@ def test_one_backend_serves_a_models_two_grids():
     grids, rest = [HashGrid(12, 4, 16, 4096, 12), HashGrid(3, 4, 56, 672, 13)], Rest()
     backend, positions = TcnnBackend(library(), rest), torch.rand(50, 3)
     for grid in (*grids, grids[0]):
-        encoded = grid(positions, backend)
-        torch.testing.assert_close(encoded, grid(positions, TorchBackend()), rtol=0, atol=1e-9)
+        encoded = backend.encode(positions, grid.table, grid.layout)
+        torch.testing.assert_close(
+            encoded, TorchBackend().encode(positions, grid.table, grid.layout), rtol=0, atol=1e-9
+        )
         by_columns = torch.ones(encoded[0].numel(), 50).T.view(encoded.shape)
         assert torch.autograd.grad(encoded, grid.table, by_columns)[0].sum() == pytest.approx(encoded.numel())
     assert not rest.layouts
-    assert grids[0](positions[:0], backend).shape == (0, 12, 4)
+    assert backend.encode(positions[:0], grid.table, grid.layout).shape == (0, 12, 4)
 
 
 @pytest.mark.parametrize(("log2_entries", "problem"), [(10, "has 3648 parameters where 3200"), (9, "other entries")])

@@ -88,7 +88,8 @@ def _detect(view: View, file: PhotoFile) -> _Features | None:
     except UnreadablePhotoError:  # It is reported when all photos are decoded.
         return None
     sift = cv2.SIFT.create(_RULE.features, contrastThreshold=_RULE.contrast)
-    keypoints, descriptors = sift.detectAndCompute(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), None)
+    grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+    keypoints, descriptors = sift.detectAndCompute(grey, np.ones_like(grey))
     if len(keypoints) < 2:
         return None
     # OpenCV's SIFT puts a pixel's centre at +0.25, as it starts by doubling the picture.

@@ -115,7 +115,7 @@ class Batch(NamedTuple):
 
     image: Float[Tensor, "ray 3"]
     counts: Float[Tensor, "ray 1"]
-    """0 on masked pixels. Elsewhere about 1: less for the pixels that the sampler prefers."""
+    """0 on masked pixels. Elsewhere about 1: a little less for the pixels that the sampler prefers."""
     distance: Float[Tensor, " sparse"]
     """To the sparse point that each of the first rays goes through."""
     darkest: Float[Tensor, "ray 3"]

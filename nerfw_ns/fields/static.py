@@ -28,15 +28,13 @@ from nerfw_ns.kernels.spacing import Samples, Spacing, Splits, grid_scale, strid
 from nerfw_ns.scene import Scene
 from nerfw_ns.settings import SIZE, OneOf, Positive, Range, Share, Weight
 
-COARSEST_RESOLUTION = 24
+COARSEST_RESOLUTION = 16
 WIDEST = 8.0
 """In pixels of the median photo. The field learns no wider rays, so a still smaller render gets no more blur."""
 DIRECTION_GAIN = 3.0
 """On the encoded direction, which would otherwise be drowned by the features."""
 EMPTY_BELOW, EMPTY_SPLIT = 0.3, 0.25
 """A ray that wants fewer points for each interval is all but empty, and gets this many."""
-DEMAND_UPDATE = 0.05
-"""The share that each step has in the running mean of the rays' demand."""
 GROUND_THICKNESS = 1e9
 """A ray that comes down on the ground spends its last sample there, on an interval too long to pass."""
 
@@ -79,6 +77,8 @@ class FieldSettings:
     and more intervals."""
     near_fog_reach: Share = 0.7
     """The near-fog term covers this share of the way from a camera to the nearest sparse points."""
+    near_fog_contrast: Positive = 0.05
+    """It falls by a factor of e for so much contrast around the pixel, so that a real pole can form."""
     guide_until: Positive = 0.3
     """The guide term fades over this share of the run."""
     guide_floor: Share = 0.03
@@ -97,10 +97,10 @@ class FieldWeights:
     """Pull of rays through sparse points towards those points."""
     distortion: Weight = 5e-4
     """Pull of each ray's weight together."""
-    near_fog: Weight = 0.008
-    """Penalty on half opaque space just before a camera. The terms that want every ray to end somewhere would otherwise
-    build a plain wall there, in the first steps. A solid thing costs nothing, or a real pole would be worn away."""
-    guide: Weight = 0.004
+    near_fog: Weight = 0.02
+    """Penalty on half opaque space just before a camera, on plain pixels. The terms that want
+    every ray to end somewhere would otherwise build a wall there, in the first steps."""
+    guide: Weight = 0.01
     """Pull of all rays towards the distance that the sparse points around them suggest. It fades early in the run."""
     proposal: Weight = 1.0
     """Pull of the proposal grid towards where the field ends each ray."""
@@ -112,6 +112,7 @@ class GridField(StaticField):
     centre: Tensor
     radius: Tensor
     mean_demand: Tensor
+    """Of the latest training batch."""
     distance_maps: Tensor
     support_maps: Tensor
     open_sky: Tensor
@@ -179,7 +180,7 @@ class GridField(StaticField):
         assert samples.demand is not None and samples.widths is not None
         demand = samples.demand * (spacing.spread / self.usual_spread).clamp(min=1)  # A wide pixel needs no fewer.
         if step is not None:
-            self.mean_demand.lerp_(demand.nan_to_num(0, 0).mean(), max(1 / (step + 1), DEMAND_UPDATE))
+            self.mean_demand.copy_(demand.nan_to_num(0, 0).mean())
         wanted = demand * (self.config.mean_split / self.mean_demand)
         whole = wanted.round().clamp(1, self.config.max_split)
         factors = torch.where((wanted < EMPTY_BELOW) & ~rays.grounded, EMPTY_SPLIT, whole)
@@ -293,7 +294,8 @@ def _terms(
     if has_clearance:  # Rays start `near_share` of the way to the nearest sparse points.
         before = step.hits.samples.distances * settings.near_share < settings.near_fog_reach * step.rays.near[:, None]
         opacity = (weights * before).sum(-1)
-        terms["near_fog"] = loss.near_fog * (opacity * (1 - opacity)).mean()
+        plain = ((batch.darkest - batch.brightest).mean(-1) / settings.near_fog_contrast).exp()
+        terms["near_fog"] = loss.near_fog * (plain * opacity * (1 - opacity)).mean()
     if distance is not None:
         pull = depth_loss(edges, weights, step.hits.course.fraction(distance / radius), step.rays.grounded)
         terms["depth"] = loss.depth * rarity * (pull * batch.counts[:, 0] * (distance >= 0)).mean()

@@ -116,7 +116,7 @@ def _cases(sizes: Sizes) -> Iterator[_Case]:
     spacing = Spacing.plan(origins, directions, uniform(rays) * 0.3, torch.full((rays,), 16.0), uniform(rays) * 0.01)
     grid, jitter = normal(16, 16, 16), uniform(rays)
 
-    def sample(backend: TorchBackend, grid: Tensor, jitter: Tensor, *spacing: Tensor) -> Sequence[Tensor]:
+    def sample(backend: TorchBackend, grid: Tensor, jitter: Tensor, *spacing: Tensor) -> Samples:
         return backend.sample(Spacing(*spacing), Proposal(grid, sizes.bins, 2.0), jitter, samples)
 
     yield _Case("sampling", sample, [], [grid - 1, jitter, *spacing])

@@ -44,11 +44,9 @@ class Spacing(NamedTuple):
         far: Float[Tensor, " ray"],
         spread: Float[Tensor, " ray"] | None = None,
     ) -> Spacing:
-        measures, spread = (
-            _measure(origins, directions, near, far),
-            torch.zeros_like(near) if spread is None else spread,
-        )
-        return Spacing(origins.contiguous(), directions.contiguous(), *measures, spread.contiguous())
+        closest, reach, start, span = _measure(origins, directions, near, far)
+        spread = torch.zeros_like(near) if spread is None else spread.contiguous()
+        return Spacing(origins.contiguous(), directions.contiguous(), closest, reach, start, span, spread)
 
     def fraction(self, distances: Float[Tensor, " ray"]) -> Float[Tensor, " ray"]:
         """s at a distance along each ray."""

@@ -225,7 +225,7 @@ floor, sqrt, sin, cos, magnitude = map(_function, ("floor", "sqrt", "sin", "cos"
 @primitive
 def join_lanes(typing: Any, low: Any, high: Any) -> Any:
     return Vector(2 * low.lanes)(low, high), lambda context, builder, _, args: _shuffle(
-        builder, *args, range(2 * low.lanes)
+        builder, args[0], args[1], range(2 * low.lanes)
     )
 
 

@@ -147,6 +147,8 @@ def _kernels(levels: int, width: int, units: int) -> tuple[Callable[..., None], 
                 before, size, turn = size, 0, turn + f32(1)
                 for k in range(before):
                     ray, weight = live[k], lights[k] * alphas[k]
+                    # The last point takes all that is left. Light that seemed to escape would push densities up.
+                    weight = lights[k] if lights[k] - weight < f32(NEGLIGIBLE_LIGHT) else weight
                     light = lights[k] - weight
                     weights[samples[k]] += weight
                     if weight != 0:
@@ -163,7 +165,7 @@ def _kernels(levels: int, width: int, units: int) -> tuple[Callable[..., None], 
                         kept_samples[row] = samples[k]
                         row += 1
                     live[size], lights[size], steps[size] = ray, light, steps[k]
-                    size += (not light < f32(NEGLIGIBLE_LIGHT)) & (turn * steps[k] < count)
+                    size += (light != 0) & (turn * steps[k] < count)
         kept[part] = row - start * room
 
     @task

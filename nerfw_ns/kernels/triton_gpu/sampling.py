@@ -76,4 +76,4 @@ def sample(spacing: Spacing, proposal: Proposal, jitter: Float[Tensor, " ray"], 
     sizes = (rays * count, proposal.bins, float(proposal.extent))
     constants = {"SAMPLES": count, "PROBES": (proposal.bins - 1).bit_length(), "POINTS": block}
     launch(cut_intervals, (programs(rays * count, block),), packed, totals, *parts, *sizes, **constants)
-    return Samples(*parts[:4], widths=parts[4], demand=demands)
+    return Samples._make([*parts, demands])
