@@ -65,7 +65,7 @@ def random_trace(rays, density_bias, split, device="cpu"):
     torch.manual_seed(0)
     layout, count = GridLayout.build(levels=5, features=4, base_resolution=5, growth=1.9, log2_entries=11), 11
     lengths, widths, footprints = (torch.rand(rays, count).to(device) ** 2 * most for most in (0.2, 0.6, 0.03))
-    factors = torch.tensor([0.25, 1, 2, 3, 4], device=device)[torch.randint(5, (rays,))]
+    factors = torch.randint(1, 5, (rays,)).float().to(device)
     splits = Splits(factors, 4, 0.02 * torch.randn(rays, count, 3).to(device), footprints) if split else None
     shapes = [(layout.num_parameters,), (20, 64), (64,), (64,)]
     inputs = [torch.randn(shape) * scale for shape, scale in zip(shapes, (1, 0.2, 0.2, 0.3), strict=True)]

@@ -21,7 +21,7 @@ from nerfw_ns.data.cache import BYTES_PER_PIXEL, cache_folder, decoding_threads
 from nerfw_ns.errors import InputError
 from nerfw_ns.messages import counted, some
 
-_PRIVATE_BYTES = 1_400_000_000
+_PRIVATE_BYTES = 2_000_000_000
 """What a training process takes, whatever the number of photos."""
 
 

@@ -33,8 +33,6 @@ WIDEST = 8.0
 """In pixels of the median photo. The field learns no wider rays, so a still smaller render gets no more blur."""
 DIRECTION_GAIN = 3.0
 """On the encoded direction, which would otherwise be drowned by the features."""
-EMPTY_BELOW, EMPTY_SPLIT = 0.3, 0.25
-"""A ray that wants fewer points for each interval is all but empty, and gets this many."""
 GROUND_THICKNESS = 1e9
 """A ray that comes down on the ground spends its last sample there, on an interval too long to pass."""
 
@@ -98,8 +96,8 @@ class FieldWeights:
     distortion: Weight = 5e-4
     """Pull of each ray's weight together."""
     near_fog: Weight = 0.02
-    """Penalty on half opaque space just before a camera, on plain pixels. The terms that want
-    every ray to end somewhere would otherwise build a wall there, in the first steps."""
+    """Penalty on half opaque space just before a camera, on plain pixels. The terms that want every ray to end
+    somewhere would otherwise build a wall there, in the first steps."""
     guide: Weight = 0.01
     """Pull of all rays towards the distance that the sparse points around them suggest. It fades early in the run."""
     proposal: Weight = 1.0
@@ -181,9 +179,7 @@ class GridField(StaticField):
         demand = samples.demand * (spacing.spread / self.usual_spread).clamp(min=1)  # A wide pixel needs no fewer.
         if step is not None:
             self.mean_demand.copy_(demand.nan_to_num(0, 0).mean())
-        wanted = demand * (self.config.mean_split / self.mean_demand)
-        whole = wanted.round().clamp(1, self.config.max_split)
-        factors = torch.where((wanted < EMPTY_BELOW) & ~rays.grounded, EMPTY_SPLIT, whole)
+        factors = (demand * (self.config.mean_split / self.mean_demand)).round().clamp(1, self.config.max_split)
         strides, footprints = strides_and_footprints(spacing, samples.edges, self.extent)
         if rays.landings is not None:
             strides[:, -1] *= ~rays.grounded[:, None]

@@ -71,7 +71,7 @@ class Samples(NamedTuple):
 
 
 class Splits(NamedTuple):
-    """How to read each ray at `factors` points for each of its intervals, evenly spread. A factor need not be whole."""
+    """How to read each ray at `factors` points in each of its intervals, evenly spread. The factors are whole numbers."""
 
     factors: Float[Tensor, " ray"]
     most: int
