@@ -71,7 +71,7 @@ class Samples(NamedTuple):
 
 
 class Splits(NamedTuple):
-    """How to read each ray at `factors` points in each of its intervals, evenly spread. The factors are whole numbers."""
+    """How to read each ray at a whole number of points, `factors`, evenly spread in each of its intervals."""
 
     factors: Float[Tensor, " ray"]
     most: int
