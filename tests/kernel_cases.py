@@ -79,8 +79,12 @@ def random_trace(rays, density_bias, split, device="cpu"):
 
 
 def check_trace(backend, density_bias, split, device="cpu"):
-    # A kernel may end a ray that has a thousandth of its light left. That shows in sums of gradients that cancel.
-    assert_twins(backend, *random_trace(150, density_bias, split, device), 3e-2 if density_bias > 0 else 1e-4)
+    trace, inputs = random_trace(150, density_bias, split, device)
+    if density_bias <= 0:
+        return assert_twins(backend, trace, inputs)
+    # A kernel may end a ray that has a thousandth of its light left. In a dense field the bias's gradient is one sum
+    # that cancels down to that much, so it is compared only in a thin one.
+    assert_twins(backend, lambda *given: trace(*given, inputs[-1]), inputs[:-1], 3e-2)
 
 
 def check_sample(backend, extent, device="cpu"):

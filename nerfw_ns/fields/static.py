@@ -291,6 +291,7 @@ def _terms(
         before = step.hits.samples.distances * settings.near_share < settings.near_fog_reach * step.rays.near[:, None]
         opacity = (weights * before).sum(-1)
         plain = ((batch.darkest - batch.brightest).mean(-1) / settings.near_fog_contrast).exp()
+        plain = plain * (batch.counts[:, 0] > 0)
         terms["near_fog"] = loss.near_fog * (plain * opacity * (1 - opacity)).mean()
     if distance is not None:
         pull = depth_loss(edges, weights, step.hits.course.fraction(distance / radius), step.rays.grounded)
