@@ -1,7 +1,6 @@
 """What is measured, and for how long."""
 
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,8 @@ LANDMARK = "brandenburg"
 CAPTURES = ("bonsai", "can", "courthouse", "drone", "office", "south-building")
 PUBLISHED = {"lego": "NeRF 32.54, Instant-NGP 36.39, TensoRF 36.46", "fern": "TensoRF 25.27"}
 """The static benchmarks, and the PSNR that papers give for them."""
-CURVE, CURVED = (2, 60), ("lego", "bonsai", LANDMARK)
-"""Other budgets, in minutes, and the scenes that are trained for them too."""
+CURVES = {"lego": (2, 30, 60), LANDMARK: (2,)}
+"""Other budgets, in minutes, for which these scenes are trained too."""
 
 ABLATED = ("bonsai", "south-building")
 ABLATIONS: dict[str, tuple[str, dict[str, object], tuple[str, ...]]] = {
@@ -33,8 +32,9 @@ ABLATIONS: dict[str, tuple[str, dict[str, object], tuple[str, ...]]] = {
 class Budget:
     minutes: float = 10
     landmark_minutes: float = 10
+    capture_minutes: float = 2
     curve_share: float = 1
-    """Of the minutes in `CURVE`."""
+    """Of the minutes in `CURVES`."""
     official_steps: int | None = None
     """None leaves the method's own."""
     ablation_steps: int = 600
@@ -47,7 +47,6 @@ class Budget:
     compiles: bool = True
     """Whether `torch.compile` is one of those ways."""
     stock_steps: int = 3
-    frames: int = 5
     most_new_photos: int | None = None
     """Of each place. None takes all."""
     export_quality: str = "normal"
@@ -55,6 +54,7 @@ class Budget:
 
 SMOKE = Budget(
     minutes=0.05,
+    capture_minutes=0.05,
     curve_share=0.002,
     landmark_minutes=0.5,
     official_steps=8,
@@ -64,7 +64,6 @@ SMOKE = Budget(
     rounds=3,
     compiles=False,
     stock_steps=1,
-    frames=1,
     most_new_photos=2,
     export_quality="draft",
 )
@@ -84,7 +83,10 @@ def cpu_cases(data: Path, output: Path, budget: Budget) -> list[Case]:
     scenes = {name: data / "full-size" / name for name in PUBLISHED} | {
         name: data / "captures" / name for name in CAPTURES
     }
-    cases = [Case(f"scores-{name}", "scores:timed", (scene, budget.minutes)) for name, scene in scenes.items()]
+    cases = [
+        Case(f"scores-{name}", "scores:timed", (scene, budget.capture_minutes if name in CAPTURES else budget.minutes))
+        for name, scene in scenes.items()
+    ]
     landmark, trained = data / "full-size" / LANDMARK, output / f"scores-{LANDMARK}"
     scenes[LANDMARK] = landmark
     cases += [
@@ -93,8 +95,9 @@ def cpu_cases(data: Path, output: Path, budget: Budget) -> list[Case]:
         Case("exports", "exports:measure", (trained, budget.export_quality)),
         Case("speed", "speed:measure", (landmark, budget)),
     ]
-    for minutes, name in product(CURVE, CURVED):
-        cases.append(Case(f"curve-{name}-{minutes}", "scores:timed", (scenes[name], minutes * budget.curve_share)))
+    for name, budgets in CURVES.items():
+        for minutes in budgets:
+            cases.append(Case(f"curve-{name}-{minutes}", "scores:timed", (scenes[name], minutes * budget.curve_share)))
     for row, (_, settings, ablated) in ABLATIONS.items():
         for scene in ablated:
             arguments = (scenes[scene], settings, budget.ablation_steps)

@@ -2,6 +2,7 @@
 
 import resource
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from cases import Result
 
 import nerfw_ns
 from nerfw_ns.evaluation.scoring import score_photo
+from nerfw_ns.rendering.views import rays_of
 from nerfw_ns.storage import load_file
 
 VALIDATION_EVERY = 7
@@ -21,7 +23,7 @@ def timed(folder: Path, scene: Path, minutes: float) -> Result:
     run = nerfw_ns.train(scene, output_dir=folder, max_minutes=minutes)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     (folder / POINTER).write_text(str(run.folder), "utf8")
-    return score(run, "test") | extent(run) | {"minutes": minutes, "peak_gb": peak / 1e9}
+    return score(run, "test") | extent(run) | time_frame(run) | {"minutes": minutes, "peak_gb": peak / 1e9}
 
 
 def landmark(folder: Path, scene: Path, minutes: float) -> Result:
@@ -56,9 +58,28 @@ def score(run: nerfw_ns.Run, split: str) -> Result:
     pipeline, rows = run.pipeline, []
     for photo in pipeline.scene.splits[split]:
         layers = pipeline.render_photo(photo)
-        scores = score_photo(layers["rgb"], pipeline.pixels(photo), pipeline.scene.protocol)
+        scores = score_photo(layers["rgb"], pipeline.pixels(photo), pipeline.protocol)
         rows.append([scores["psnr"], scores["ssim"], (layers["accumulation"] < 0.5).float().mean().item()])
     return dict(zip(("psnr", "ssim", "holes"), np.mean(rows, 0).tolist(), strict=True))
+
+
+def time_frame(run: nerfw_ns.Run) -> Result:
+    """Seconds for a megapixel of the first training photo's view, as a picture and ray by ray; and how they agree."""
+    model, camera = run.pipeline.model, run.pipeline.scene.camera(0)
+    height, width, look = int(camera.height), int(camera.width), model.looks.of(0)
+
+    def render(in_rows: int | None) -> tuple[float, torch.Tensor]:
+        started, rays = time.perf_counter(), rays_of(model, camera).flatten()
+        outputs = model.render_chunks(
+            lambda chunk: model.march_rays(rays[chunk], None, in_rows), (height, width), look, None, False
+        )
+        return (time.perf_counter() - started) * 1e6 / (height * width), outputs["rgb"]
+
+    (fast, picture), (slow, exact) = (
+        min((render(way) for _ in range(2)), key=lambda done: done[0]) for way in (width, None)
+    )
+    agreement = -10 * float((picture - exact).square().mean().clamp(min=1e-10).log10())
+    return {"frame_seconds": fast, "traced_seconds": slow, "agreement": agreement}
 
 
 def extent(run: nerfw_ns.Run) -> Result:

@@ -1,10 +1,8 @@
-"""Timing a training step in each way of running the `@fused` functions, beside stock nerfstudio; and timing frames.
+"""Timing a training step in each way of running the `@fused` functions, beside stock nerfstudio.
 
 A shared machine's speed drifts by a third within a minute. So the ways take turns in short blocks of steps, and each
 block is compared with the fused one of its round.
 """
-
-from __future__ import annotations  # Evaluating `nerfw_ns.Run` would import the model.
 
 import itertools
 import os
@@ -21,13 +19,11 @@ import stock
 import torch
 from cases import Budget, Result
 
-import nerfw_ns
 from nerfw_ns.kernels import fusion
 
 Mode = Literal["fused", "plain", "compiled"]
 BLOCK = 4
 """Steps. The proposal grid trains at every fourth, so all blocks do the same work."""
-WIDTH, HEIGHT = 640, 480
 
 
 class Steps:
@@ -43,10 +39,10 @@ class Steps:
         config.pipeline.datamanager.data, config.output_dir, config.vis = scene, folder, "tensorboard"
         config.set_timestamp()
         config.save_config()
-        self._trainer = config.setup(local_rank=0, world_size=1)
-        self._trainer.setup()
-        self._trainer.pipeline.train()
-        self._backend = self._trainer.pipeline.model.kernels()
+        self.trainer = config.setup(local_rank=0, world_size=1)
+        self.trainer.setup()
+        self.trainer.pipeline.train()
+        self._backend = self.trainer.pipeline.model.kernels()
         self._compiler, self._numbers = self._backend.compiler, itertools.count()
 
     def _switchable(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -65,14 +61,10 @@ class Steps:
         started = time.perf_counter()
         try:
             for step in itertools.islice(self._numbers, steps):
-                self._trainer.train_iteration(step)
+                self.trainer.train_iteration(step)
             return time.perf_counter() - started
         finally:
             self.mode, self._backend.compiler = "fused", self._compiler
-
-    def saved(self) -> nerfw_ns.Run:
-        self._trainer.save_checkpoint(next(self._numbers) - 1)
-        return nerfw_ns.open_run(self.config.get_base_dir())
 
 
 def measure(folder: Path, scene: Path, budget: Budget) -> Result:
@@ -81,12 +73,10 @@ def measure(folder: Path, scene: Path, budget: Budget) -> Result:
         steps = Steps(folder, scene)
         result = time_steps(steps, budget)
     rays = steps.config.pipeline.datamanager.train_num_rays_per_batch
-    run = steps.saved()
-    factor = run.pipeline.scene.downscale_factor
+    factor = steps.trainer.pipeline.scene.downscale_factor
     return result | {
         "rays_per_second": 1000 * rays / result["fused_ms"],
         "stock_rays_per_second": stock.rays_per_second("phototourism", scene, budget.stock_steps, "cpu", factor),
-        "megapixel_seconds": time_frames(run, budget.frames),
     }
 
 
@@ -110,13 +100,3 @@ def time_steps(steps: Steps, budget: Budget) -> Result:
             ratios = [own / fused for own, fused in zip(seconds, blocks["fused"], strict=True)]
             result[f"{mode}_quartiles"] = [round(ratio, 3) for ratio in statistics.quantiles(ratios)]
     return result
-
-
-def time_frames(run: nerfw_ns.Run, frames: int) -> float:
-    """Seconds a megapixel, of the median frame along the default flight."""
-    cameras, seconds = run.orbit(frames, WIDTH, HEIGHT), []
-    for frame in range(frames):
-        started = time.perf_counter()
-        run.render(cameras[frame : frame + 1])
-        seconds.append(time.perf_counter() - started)
-    return statistics.median(seconds) * 1e6 / (WIDTH * HEIGHT)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from cases import ABLATED, ABLATIONS, CAPTURES, CURVED, LANDMARK, PUBLISHED, Result
+from cases import ABLATED, ABLATIONS, CAPTURES, CURVES, LANDMARK, PUBLISHED, Result
 
 Results = dict[str, Result]
 
@@ -53,7 +53,7 @@ def published(results: Results) -> str:
 
 def curve(results: Results) -> str:
     rows = []
-    for scene in CURVED:
+    for scene in CURVES:
         others = [result for name, result in results.items() if name.startswith(f"curve-{scene}-")]
         runs = [*others, results[f"scores-{scene}"]] if others and f"scores-{scene}" in results else others
         for run in sorted(runs, key=lambda run: run["minutes"]):
@@ -99,9 +99,15 @@ def speed(results: Results) -> str:
         "a training step": "{fused_ms:.0f} ms",
         "training, in rays a second": "{rays_per_second:,.0f}",
         "… times nerfstudio's `phototourism`": "{times_stock:.0f}",
-        "rendering a megapixel": "{megapixel_seconds:.1f} s",
     }
     return measures(result, rows)
+
+
+def frames(results: Results) -> str:
+    measured = {scene: results.get(f"scores-{scene}") for scene in (*PUBLISHED, LANDMARK, *CAPTURES)}
+    templates = ("{frame_seconds:.1f} s", "{traced_seconds:.1f} s", "{agreement:.0f} dB")
+    rows = [(f"`{scene}`", *cells(result, *templates)) for scene, result in measured.items() if result]
+    return table(("a megapixel of", "as a picture", "ray by ray", "PSNR of one against the other"), rows)
 
 
 def fusion(results: Results) -> str:
@@ -142,7 +148,7 @@ def exports(results: Results) -> str:
     return measures(results.get("exports"), rows)
 
 
-_BLOCKS = (machines, scores, published, curve, rim, official, parts, speed, fusion, locating, exports)
+_BLOCKS = (machines, scores, published, curve, rim, official, parts, speed, frames, fusion, locating, exports)
 BLOCKS = {block.__name__: block for block in _BLOCKS}
 
 

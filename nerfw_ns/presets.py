@@ -20,7 +20,7 @@ _GRID_SAMPLING: dict[str, Any] = {"sparse_share": 0.0625, "pixel_candidates": 6}
 
 def nerfw_config(cuda: bool) -> NerfwTrainerConfig:
     if not cuda:
-        model = NerfwModelConfig(eval_num_rays_per_chunk=16384)
+        model = NerfwModelConfig(eval_num_rays_per_chunk=32768)
         optimizers = _grid_optimizers(model, cuda)
         return _config("nerfw", cuda, model, optimizers, steps=4_500, rays=8192, grows=True)
     model = NerfwModelConfig(

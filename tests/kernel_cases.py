@@ -4,10 +4,19 @@ import torch
 import torch.nn.functional as F
 
 from nerfw_ns.kernels.layout import GridLayout
-from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend
+from nerfw_ns.kernels.reference import NEGLIGIBLE_LIGHT, DensityNetwork, Proposal, TorchBackend
 from nerfw_ns.kernels.spacing import Samples, Spacing, Splits
 
 REFERENCE = TorchBackend()
+
+
+class EndingEarly(TorchBackend):
+    """The reference, with the CPU kernels' rule that a point which would leave next to no light takes it all."""
+
+    def composite(self, static, transient=None):
+        light = torch.exp(-F.pad(static.cumsum(-1), (1, 0)))
+        light = torch.where(light < NEGLIGIBLE_LIGHT, 0, light)
+        return light[:, :-1] - light[:, 1:], None
 
 
 def assert_close(actual, expected, tolerance=1e-4):
@@ -17,10 +26,10 @@ def assert_close(actual, expected, tolerance=1e-4):
     torch.testing.assert_close(actual.float(), expected, rtol=0, atol=tolerance * scale)
 
 
-def assert_twins(backend, function, inputs, tolerance=1e-4):
+def assert_twins(backend, function, inputs, tolerance=1e-4, reference=REFERENCE):
     """`function(backend, *inputs)` gives the reference's values, and its gradients for every input."""
     results = []
-    for candidate in (backend, REFERENCE):
+    for candidate in (backend, reference):
         leaves = [value.clone().requires_grad_() for value in inputs]
         outputs = function(candidate, *leaves)
         outputs = [outputs] if torch.is_tensor(outputs) else [value for value in outputs if value is not None]
@@ -78,20 +87,18 @@ def random_trace(rays, density_bias, split, device="cpu"):
     return trace, [value.to(device) for value in inputs]
 
 
-def check_trace(backend, density_bias, split, device="cpu"):
-    trace, inputs = random_trace(150, density_bias, split, device)
-    if density_bias <= 0:
-        return assert_twins(backend, trace, inputs)
-    # A kernel may end a ray that has a thousandth of its light left. In a dense field the bias's gradient is one sum
-    # that cancels down to that much, so it is compared only in a thin one.
-    assert_twins(backend, lambda *given: trace(*given, inputs[-1]), inputs[:-1], 3e-2)
+def check_trace(backend, density_bias, split, device="cpu", reference=REFERENCE):
+    assert_twins(backend, *random_trace(150, density_bias, split, device), reference=reference)
 
 
-def check_sample(backend, extent, device="cpu"):
+def check_sample(backend, extent, device="cpu", together=1):
     torch.manual_seed(0)
-    spacing, jitter = random_spacing(67, device), torch.rand(67).to(device)
+    spacing, jitter = random_spacing(67 * together, device), torch.rand(67 * together).to(device)
+    if together > 1:
+        alike = Spacing(*(part[::together].repeat_interleave(together, 0) for part in spacing))
+        spacing = alike._replace(directions=F.normalize(alike.directions + 0.1 * spacing.directions))
     proposal = Proposal((torch.randn(9, 9, 9) * 3).to(device), 44, extent)
-    actual, expected = (b.sample(spacing, proposal, jitter, 13) for b in (backend, REFERENCE))
+    actual, expected = (b.sample(spacing, proposal, jitter, 13, together) for b in (backend, REFERENCE))
     assert_close(actual.edges, expected.edges)
     assert_close(actual.positions, expected.positions, 3e-4)
     assert_close(actual.lengths, expected.lengths, 3e-4)

@@ -34,9 +34,9 @@ def test_only_what_was_measured_gets_a_row(rewritten):
     assert "|" not in rewritten({})
 
     run = {"psnr": 25.0, "ssim": 0.8, "holes": 0.25, "steps": 1200, "width": 40, "height": 30, "machine": "A"}
-    speed = {"fused_ms": 50, "plain_ms": 60, "plain_quartiles": [1.1, 1.2, 1.4], "megapixel_seconds": 4, "machine": "A"}
+    speed = {"fused_ms": 50, "plain_ms": 60, "plain_quartiles": [1.1, 1.2, 1.4], "machine": "A"}
     results = {
-        "scores-can": run | {"minutes": 3, "peak_gb": 1.5},
+        "scores-can": run | {"minutes": 3, "peak_gb": 1.5, "frame_seconds": 1.5, "traced_seconds": 4, "agreement": 50},
         "parts-clouds-south-building": run,
         "official-trevi-fountain": run | {"lpips": 0.125, "machine": "B"},
         "speed": speed | {"rays_per_second": 60_000, "stock_rays_per_second": 500},
@@ -51,7 +51,7 @@ def test_only_what_was_measured_gets_a_row(rewritten):
         "| a training step | 50 ms |",
         "| training, in rays a second | 60,000 |",
         "| … times nerfstudio's `phototourism` | 120 |",
-        "| rendering a megapixel | 4.0 s |",
+        "| `can` | 1.5 s | 4.0 s | 50 dB |",
         "| as fused kernels | 50 ms | 1 |",
         "| as plain torch | 60 ms | 1.20 (1.10 to 1.40) |",
     ]

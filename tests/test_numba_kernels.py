@@ -11,9 +11,9 @@ def test_hash_grid_matches_the_reference(features):
 
 
 @pytest.mark.parametrize("split", [False, True])
-@pytest.mark.parametrize("density_bias", [-2.0, 0.0, 2.0, 4.0])
+@pytest.mark.parametrize("density_bias", [-2.0, 0.0, 2.0, 4.0, 6.0])
 def test_tracing_matches_the_reference(density_bias, split):
-    kernel_cases.check_trace(NumbaBackend(), density_bias, split)
+    kernel_cases.check_trace(NumbaBackend(), density_bias, split, reference=kernel_cases.EndingEarly())
 
 
 def test_a_ray_that_is_ended_early_gains_nothing_by_more_density():
@@ -33,9 +33,9 @@ def test_a_thinned_gradient_is_right_on_average():
         kernel_cases.assert_close(actual, expected, 0.02)
 
 
-@pytest.mark.parametrize("extent", [1.0, 2.0])
-def test_sampling_matches_the_reference(extent):
-    kernel_cases.check_sample(NumbaBackend(), extent)
+@pytest.mark.parametrize(("extent", "together"), [(1.0, 1), (2.0, 1), (2.0, 4)])
+def test_sampling_matches_the_reference(extent, together):
+    kernel_cases.check_sample(NumbaBackend(), extent, together=together)
 
 
 def test_proposal_loss_matches_the_reference():

@@ -37,3 +37,16 @@ def test_the_whole_image_protocol_scores_every_pixel_in_the_nearest_photos_look(
         photo = run.pipeline.pixels(run.photos().index(name))[..., :3].numpy() / 255
         scores.append(-10 * np.log10(np.mean((run.render(name, nearest)["rgb"] - photo) ** 2)))
     assert run.score()["psnr"] == pytest.approx(np.mean(scores), abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "words"), [("right-half", "left half"), ("whole-image", "nearest training photo.")]
+)
+def test_the_report_says_how_the_photos_were_scored(protocol, words, tmp_path):
+    opened(tmp_path / "run", protocol).write_report(tmp_path / "report.html")
+    assert words in (tmp_path / "report.html").read_text().partition("<h2>Test photos</h2>")[2].partition("</p>")[0]
+
+
+def test_the_protocol_leaves_the_default_look_alone(tmp_path):
+    usual, first = (opened(tmp_path / protocol, protocol).pipeline for protocol in ("right-half", "first-look"))
+    assert first.scene.protocol == usual.scene.protocol and first.model.looks.pleasant.equal(usual.model.looks.pleasant)

@@ -36,7 +36,7 @@ def pipeline(demo_run):
 @pytest.fixture
 def cameras(pipeline):
     """Of three chunks each."""
-    return Orbit(pipeline.scene).cameras(6, 20, 15)
+    return Orbit(pipeline.scene).cameras(6, 20, 12)
 
 
 def test_new_look_reshades_until_the_camera_or_the_weights_change(pipeline, cameras):

@@ -90,7 +90,7 @@ class NerfwPipeline(VanillaPipeline):
         )
         dataset = self.datamanager.train_dataset
         self.scene = self.datamanager.scene
-        self.scene.protocol = config.protocol or self.scene.protocol
+        self.protocol: str = config.protocol or self.scene.protocol
         model = config.model.setup(
             scene_box=dataset.scene_box,
             num_train_data=len(dataset),
@@ -162,9 +162,9 @@ class NerfwPipeline(VanillaPipeline):
 
     def held_out_look(self, photo: int) -> Tensor:
         """The look in which the protocol scores a photo. A fit is handed its left half and nothing else."""
-        if self.scene.protocol == "first-look":
+        if self.protocol == "first-look":
             return self.model.looks.of(0)
-        if self.scene.protocol == "whole-image":
+        if self.protocol == "whole-image":
             places = self.scene.cameras.camera_to_worlds[:, :, 3]
             return self.model.looks.of(int((places[: self.model.num_train_data] - places[photo]).norm(dim=-1).argmin()))
         key = (self.model.step, photo)
@@ -174,7 +174,7 @@ class NerfwPipeline(VanillaPipeline):
 
     def _held_out_pose(self, photo: int) -> Tensor:
         """As its look, a held-out photo's pose is fitted to its left half and nothing else."""
-        if self.scene.protocol != "right-half":
+        if self.protocol != "right-half":
             return torch.zeros(1, 6, device=self.model.device)
         key = (self.model.step, photo)
         if key not in self._aligned:
@@ -197,11 +197,11 @@ class NerfwPipeline(VanillaPipeline):
             return {}, images
         outputs, pixels = self._preview(held_out[turn % len(held_out)])
         images["held out"] = torch.cat(list(panels(outputs, pixels).values()), 1)
-        return score_photo(outputs["rgb"], pixels, self.scene.protocol), images
+        return score_photo(outputs["rgb"], pixels, self.protocol), images
 
     def preview_score(self, photo: int) -> dict[str, float]:
         outputs, pixels = self._preview(photo)
-        return score_photo(outputs["rgb"], pixels, self.scene.protocol)
+        return score_photo(outputs["rgb"], pixels, self.protocol)
 
     def _preview(self, photo: int) -> tuple[Outputs, Tensor]:
         """`render_photo` and `pixels`, at a size that no photo can make too large for memory."""
@@ -210,7 +210,7 @@ class NerfwPipeline(VanillaPipeline):
             return self.render_photo(photo), self.pixels(photo)
         camera = shrunk_into(camera, LOGGED_SIDE, LOGGED_SIDE)
         pixels = torch.tensor(self.datamanager.load_photo(photo, (int(camera.width), int(camera.height))))
-        fitted = photo >= self.model.num_train_data and self.scene.protocol == "right-half"
+        fitted = photo >= self.model.num_train_data and self.protocol == "right-half"
         look = fit_look(self.model, camera, left_half(pixels)) if fitted else self.model.look_of(photo)
         return self.model.render(rays_of(self.model, camera), look, photo), pixels
 
@@ -231,7 +231,7 @@ class NerfwPipeline(VanillaPipeline):
         for photo in track(photos, "Scoring", console=CONSOLE, transient=True):
             pixels, name = self.pixels(photo), self.scene.names[photo]
             rgb = self.render_photo(photo)["rgb"]
-            scores = score_photo(rgb, pixels, self.scene.protocol, lpips)
+            scores = score_photo(rgb, pixels, self.protocol, lpips)
             rows.append(PhotoScore(name, pixels.shape[1], pixels.shape[0], scores))
             if output_path is not None:
                 with output_file(output_path / f"eval_img_{len(rows) - 1:04d}.png") as draft:
@@ -252,7 +252,7 @@ class NerfwPipeline(VanillaPipeline):
         return lpips
 
     def _record(self, rows: list[PhotoScore], notes: list[str]) -> None:
-        protocol = self.scene.protocol
+        protocol = self.protocol
         facts = {
             "protocol": PROTOCOLS[protocol] + (_ALIGNED if self.model.poses and protocol == "right-half" else ""),
             "split": self.datamanager.test_split,

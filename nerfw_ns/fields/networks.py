@@ -9,6 +9,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from nerfw_ns.fields.hash_grid import HashGrid
+from nerfw_ns.kernels.beams import Beams, Swept
 from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.kernels.precision import autocast_dtype
 from nerfw_ns.kernels.reference import DensityNetwork, TorchBackend
@@ -18,6 +19,10 @@ NORMAL_RESOLUTION = 300
 """Finer levels hold texture, and their slopes only roughen normals."""
 THINNING = 0.002
 """See `TorchBackend.trace`. Ten times as much saves a tenth of a step, and costs more than that time would gain."""
+IN_CACHE = 2048
+"""Rays that a CPU colours at a time in one look."""
+FAINT = 0.02
+"""See `TorchBackend.sweep`."""
 
 
 class DensityField(nn.Module):
@@ -41,6 +46,9 @@ class DensityField(nn.Module):
     ) -> tuple[Float[Tensor, "ray sample"], Float[Tensor, "ray hidden"]]:
         """Each sample's weight, and each ray's composited features."""
         return backend.trace(samples, splits, self.grid.table, self.grid.layout, self.network(), THINNING)
+
+    def sweep(self, beams: Beams, backend: TorchBackend) -> Swept:
+        return backend.sweep(beams, self.grid.table, self.grid.layout, self.network(), FAINT)
 
     def normals(self, points: Float[Tensor, "point 3"], backend: TorchBackend) -> Float[Tensor, "point 3"]:
         """The unit direction in which density falls fastest."""
@@ -71,8 +79,12 @@ class ColourNetwork(nn.Module):
         if len(look) == 1 and autocast_dtype(look.device) is None:  # One look is folded into the first layer.
             gain, first = self.gain(look), self.from_surface
             on_features, on_directions = (first.weight.T * gain).split([features.shape[1], directions.shape[1]])
-            lit = torch.addmm(torch.addcmul(self.shift(look), first.bias, gain), directions, on_directions)
-            return _sigmoid(self.head(lit.addmm_(features, on_features)))
+            bias, rows = torch.addcmul(self.shift(look), first.bias, gain), len(features) if look.is_cuda else IN_CACHE
+            logits = [
+                self.head(torch.addmm(bias, towards, on_directions).addmm_(seen, on_features))
+                for seen, towards in zip(features.split(rows), directions.split(rows), strict=True)
+            ]
+            return _sigmoid(torch.cat(logits))
         layers = (self.from_surface, self.gain, self.shift, self.head[1], self.head[3])
         seen, look, weights = _as_autocast(torch.cat([features, directions], -1), look, layers)
         surface, gain, (shift,), hidden, last = weights

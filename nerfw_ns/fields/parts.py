@@ -14,6 +14,7 @@ from jaxtyping import Bool, Float, Int64, UInt8
 from nerfstudio.cameras.rays import RayBundle
 from torch import Tensor, nn
 
+from nerfw_ns.kernels.beams import Swept
 from nerfw_ns.kernels.reference import TorchBackend
 from nerfw_ns.kernels.spacing import Samples, Spacing
 from nerfw_ns.scene import Scene
@@ -189,6 +190,10 @@ class StaticField(Part):
     @abstractmethod
     def trace(self, rays: Rays, backend: TorchBackend, step: int | None) -> Hits:
         """`step` is the training step. It is None when rendering, which has no randomness."""
+
+    def sweep(self, rays: Rays, width: int, backend: TorchBackend) -> Swept | None:
+        """A faster way to render rays that are whole rows of a picture. With None, they are traced."""
+        return None
 
     def phase(self, step: int) -> Hashable:
         """Equal for steps at which `trace` runs the same operations, so that a GPU may replay them. None forbids it."""

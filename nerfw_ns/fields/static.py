@@ -22,6 +22,7 @@ from nerfw_ns.fields.networks import ColourNetwork, DensityField
 from nerfw_ns.fields.parts import Batch, Hits, Rays, StaticField, Step, Terms
 from nerfw_ns.fields.photo_grid import read_cells
 from nerfw_ns.fields.sky import may_be_sky
+from nerfw_ns.kernels.beams import CORNERS, GROUND_THICKNESS, SIDE, Beams, Members, Swept, corners_of, middles_of
 from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.kernels.reference import Proposal, TorchBackend
 from nerfw_ns.kernels.spacing import Samples, Spacing, Splits, grid_scale, strides_and_footprints, to_grid
@@ -29,12 +30,12 @@ from nerfw_ns.scene import Scene
 from nerfw_ns.settings import SIZE, OneOf, Positive, Range, Share, Weight
 
 COARSEST_RESOLUTION = 16
-WIDEST = 8.0
+WIDEST = 32.0
 """In pixels of the median photo. The field learns no wider rays, so a still smaller render gets no more blur."""
 DIRECTION_GAIN = 3.0
 """On the encoded direction, which would otherwise be drowned by the features."""
-GROUND_THICKNESS = 1e9
-"""A ray that comes down on the ground spends its last sample there, on an interval too long to pass."""
+SEE_THROUGH = 0.01
+"""Added to the opacity by which a ray's features are divided."""
 
 
 @dataclass
@@ -50,7 +51,7 @@ class FieldSettings:
     antialias: Annotated[bool, SIZE] = True
     """Fade out the levels that are finer than a pixel, or than the gap between two points of a ray."""
     wide_share: Share = 0.1
-    """This share of the training rays is taken to be up to 8 pixels wide, so that small renders are learnt too."""
+    """This share of the training rays is taken to be up to 32 pixels wide, so that small renders are learnt too."""
     hidden_size: Annotated[int, Range(1, 1024), SIZE] = 64
     """Width of the density network, and of the features that it composites."""
     shader_size: Annotated[int, Range(1, 4096), SIZE] = 96
@@ -147,7 +148,7 @@ class GridField(StaticField):
         rays = rays._replace(origins=origins, near=near, far=far, landings=landings)
 
         spacing = Spacing.plan(origins.detach(), rays.directions.detach(), near.detach(), far.detach(), spreads)
-        proposal = Proposal(self.proposal, self.config.proposal_bins, self.extent)
+        proposal = self._proposal()
         samples = self._settle(backend.sample(spacing, proposal, jitter, self.config.num_samples), rays, spacing.spread)
         splits = self._splits(samples, spacing, rays, step) if self.config.max_split > 1 else None
         read = samples if self.config.antialias else samples._replace(widths=None)
@@ -159,6 +160,29 @@ class GridField(StaticField):
             proposal_loss = backend.proposal_loss(spacing, proposal, jitter, samples.edges, weights)
         samples = samples._replace(distances=samples.distances * self.radius)
         return Hits(features * scale, opacity, spacing, samples, weights, proposal_loss)
+
+    def sweep(self, rays: Rays, width: int, backend: TorchBackend) -> Swept | None:
+        """A GPU's own kernels trace every ray instead. So does a subclass that has its own `trace`."""
+        own_trace = type(self).trace is not GridField.trace
+        if rays.spreads is None or not rays.spreads.is_cpu or not self.config.antialias or own_trace:
+            return None
+        reach = ((rays.origins[0] - self.centre).norm() / self.radius).clamp(min=self.extent)
+        if SIDE * reach * rays.spreads.mean() > 2 * self.extent / self.config.proposal_resolution:
+            return None  # A whole cell of the proposal grid could lie between a beam's corners.
+        frame = {"centre": self.centre, "radius": self.radius}
+        origins, near, far, landings, spreads = _into_frame(rays, rays.near, 0.0, self.usual_spread, **frame)
+        members = Members(origins, rays.directions, near, far, rays.grounded, origins if landings is None else landings)
+        middles = middles_of(members, spreads, width)
+        corners = corners_of(members, middles, width)
+        jitter = torch.full_like(corners.span, 0.5)
+        samples = backend.sample(corners, self._proposal(), jitter, self.config.num_samples, len(CORNERS))
+        factors = self._factors(samples, middles, training=False)
+        beams = Beams(members, width, middles, samples.edges, factors, self.config.max_split, self.extent)
+        features, opacity, depth = self.geometry.sweep(beams, backend)
+        return Swept(features.mul_(1 / (opacity + SEE_THROUGH)), opacity, depth * self.radius)
+
+    def _proposal(self) -> Proposal:
+        return Proposal(self.proposal, self.config.proposal_bins, self.extent)
 
     def _settle(self, samples: Samples, rays: Rays, spreads: Tensor) -> Samples:
         """Tie the samples to rays whose pose is being refined, and put a grounded ray's last on the ground."""
@@ -173,18 +197,21 @@ class GridField(StaticField):
             samples.positions[:, -1], samples.distances[:, -1], samples.lengths[:, -1], samples.widths[:, -1] = landed
         return samples
 
-    def _splits(self, samples: Samples, spacing: Spacing, rays: Rays, step: int | None) -> Splits:
+    def _factors(self, samples: Samples, spacing: Spacing, training: bool) -> Float[Tensor, " ray"]:
         """A tenth of the rays would make nine tenths of the error that too few points cause, so they get more."""
-        assert samples.demand is not None and samples.widths is not None
+        assert samples.demand is not None
         demand = samples.demand * (spacing.spread / self.usual_spread).clamp(min=1)  # A wide pixel needs no fewer.
-        if step is not None:
+        if training:
             self.mean_demand.copy_(demand.nan_to_num(0, 0).mean())
-        factors = (demand * (self.config.mean_split / self.mean_demand)).round().clamp(1, self.config.max_split)
+        return (demand * (self.config.mean_split / self.mean_demand)).round().clamp(1, self.config.max_split)
+
+    def _splits(self, samples: Samples, spacing: Spacing, rays: Rays, step: int | None) -> Splits:
+        assert samples.widths is not None
         strides, footprints = strides_and_footprints(spacing, samples.edges, self.extent)
         if rays.landings is not None:
             strides[:, -1] *= ~rays.grounded[:, None]
             footprints[:, -1] = torch.where(rays.grounded, samples.widths[:, -1], footprints[:, -1])
-        return Splits(factors, self.config.max_split, strides, footprints)
+        return Splits(self._factors(samples, spacing, step is not None), self.config.max_split, strides, footprints)
 
     def _trains_proposal(self, step: int) -> bool:
         return step % self.config.proposal_interval == 0 or step < self.config.proposal_warmup_steps
@@ -262,7 +289,7 @@ def _opacity(weights: Tensor, lengths: Tensor, training: bool) -> tuple[Tensor, 
     if training:
         last = torch.where(lengths[:, -1:] == GROUND_THICKNESS, 0, weights[:, -1:])
         above_ground = torch.cat([weights[:, :-1], last], -1)
-    return opacity, 1 / (opacity + 0.01), above_ground
+    return opacity, 1 / (opacity + SEE_THROUGH), above_ground
 
 
 @fused

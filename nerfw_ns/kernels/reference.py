@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from nerfw_ns.kernels.beams import Beams, Swept, halfway, spell_out
 from nerfw_ns.kernels.fusion import Kernel, Runner
 from nerfw_ns.kernels.layout import HASH_PRIMES, GridLayout
 from nerfw_ns.kernels.spacing import LEAST_FOOTPRINT, Samples, Spacing, Splits, footprints, place, split
@@ -99,15 +100,20 @@ class TorchBackend:
         return static_weights, None if transient is None else transmittance * -torch.expm1(-transient)
 
     @torch.no_grad()
-    def sample(self, spacing: Spacing, proposal: Proposal, jitter: Float[Tensor, " ray"], count: int) -> Samples:
+    def sample(
+        self, spacing: Spacing, proposal: Proposal, jitter: Float[Tensor, " ray"], count: int, together: int = 1
+    ) -> Samples:
         """Read the proposal along each ray and cut `count` intervals that hold equal shares of √weight.
 
         The root gives samples to unlikely surfaces too. A ray that misses its surface shows sky, which costs far more.
+        Each run of `together` rays, measured out alike, gets one cut for its mean weight, on its last ray.
         """
         depths, bins = self._read_proposal(spacing, proposal, jitter)
         weights, _ = self.composite(depths)
         pixels = footprints(spacing, bins.distances, proposal.extent).clamp(min=LEAST_FOOTPRINT)
-        demand = ((weights * bins.lengths).sqrt() / pixels).sum(-1)
+        weights, last = weights.view(-1, together, proposal.bins).mean(1), slice(together - 1, None, together)
+        spacing, jitter = Spacing(*(part[last] for part in spacing)), jitter[last]
+        demand = ((weights * bins.lengths[last]).sqrt() / pixels[last]).sum(-1)
         weights = weights.sqrt() + PROPOSAL_FLOOR / proposal.bins
         cumulative = F.pad(weights.cumsum(-1), (1, 0))
         quantiles = (torch.arange(count + 1, device=jitter.device) + jitter[:, None]) / (count + 1) * cumulative[:, -1:]
@@ -157,6 +163,16 @@ class TorchBackend:
         if holders is not None:
             weights = torch.zeros_like(samples.lengths).scatter_add(1, holders, weights)
         return weights, features
+
+    @torch.no_grad()
+    def sweep(self, beams: Beams, table: Tensor, layout: GridLayout, net: DensityNetwork, faint: float = 0.0) -> Swept:
+        """`trace` the rays of beams.
+
+        A kernel may read a point once for a whole beam, if it cannot weigh more than `faint` in any of its rays.
+        """
+        points, starts, ends = spell_out(beams)
+        weights, features = self.trace(points, None, table, layout, net)
+        return Swept(features, weights.sum(-1, keepdim=True), halfway(weights, starts, ends))
 
     def encode_faded(self, positions: Tensor, widths: Tensor | None, table: Tensor, layout: GridLayout) -> Tensor:
         """As `encode`, but each level fades out at points whose `widths` are more than its cells'."""

@@ -103,13 +103,17 @@ def place(spacing: Spacing, edges: Float[Tensor, "ray sample+1"], within: Tensor
     """Put a point the fraction `within` of the way through each interval."""
     steps = edges[:, 1:] - edges[:, :-1]
     u = spacing.start[:, None] + spacing.span[:, None] * (edges[:, :-1] + within * steps)
-    stretch = 1 / (1 - u * u)
-    distances = spacing.closest[:, None] + spacing.reach[:, None] * u * stretch
+    stretch, distances = 1 / (1 - u * u), distances_at(spacing, edges[:, :-1] + within * steps)
     points = spacing.origins[:, None] + spacing.directions[:, None] * distances[..., None]
     norm = points.abs().amax(-1).clamp(min=1)
     lengths = (spacing.reach * spacing.span)[:, None] * steps * (1 + u * u) * (stretch / norm) ** 2
     widths = torch.maximum(footprints(spacing, distances, extent), lengths * (LENGTH_AS_WIDTH / (2 * extent)))
     return Samples(edges, distances, lengths, to_grid(points, extent), widths)
+
+
+def distances_at(spacing: Spacing, s: Float[Tensor, "ray sample"]) -> Float[Tensor, "ray sample"]:
+    u = spacing.start[:, None] + spacing.span[:, None] * s
+    return spacing.closest[:, None] + spacing.reach[:, None] * u * (1 / (1 - u * u))
 
 
 def footprints(spacing: Spacing, distances: Float[Tensor, "ray sample"], extent: float) -> Float[Tensor, "ray sample"]:
@@ -136,8 +140,7 @@ def split(samples: Samples, splits: Splits) -> tuple[Samples, Int64[Tensor, "ray
 @fused
 def strides_and_footprints(spacing: Spacing, edges: Tensor, extent: float) -> tuple[Tensor, Tensor]:
     """As in `Splits`."""
-    u = spacing.start[:, None] + spacing.span[:, None] * edges
-    distances = spacing.closest[:, None] + spacing.reach[:, None] * u / (1 - u * u)
+    distances = distances_at(spacing, edges)
     points = spacing.origins[:, None] + spacing.directions[:, None] * distances[..., None]
     ends, widths = points * grid_scale(points, extent)[..., None], footprints(spacing, distances, extent)
     return ends[:, 1:] - ends[:, :-1], (widths[:, 1:] + widths[:, :-1]) / 2

@@ -46,8 +46,8 @@ class TcnnBackend(TorchBackend):
     def composite(self, static: Tensor, transient: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         return self._rest.composite(static, transient)
 
-    def sample(self, spacing: Spacing, proposal: Proposal, jitter: Tensor, count: int) -> Samples:  # type: ignore[override]
-        return self._rest.sample(spacing, proposal, jitter, count)
+    def sample(self, spacing: Spacing, proposal: Proposal, jitter: Tensor, count: int, together: int = 1) -> Samples:  # type: ignore[override]
+        return self._rest.sample(spacing, proposal, jitter, count, together)
 
     def proposal_loss(
         self, spacing: Spacing, proposal: Proposal, jitter: Tensor, edges: Tensor, weights: Tensor

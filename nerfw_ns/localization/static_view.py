@@ -38,10 +38,10 @@ class StaticView:
 
 
 def march_view(model: WildModel, camera: Cameras, photo: int | None = None) -> StaticView:
-    rays, step = camera.generate_rays(camera_indices=0, keep_shape=True), model.config.eval_num_rays_per_chunk
-    flat = rays.flatten()
-    chunks = [model.march_rays(flat[at : at + step], photo) for at in range(0, len(flat), step)]
-    return StaticView(model, rays.shape[0], rays.shape[1], chunks)
+    rays = camera.generate_rays(camera_indices=0, keep_shape=True)
+    (height, width), flat = rays.shape, rays.flatten()
+    chunks = [model.march_rays(flat[chunk], photo, width) for chunk in model.chunks(height, width)]
+    return StaticView(model, height, width, chunks)
 
 
 def refit_look(static: StaticView, camera: Cameras, pixels: Pixels, look: Look) -> Look:

@@ -22,6 +22,7 @@ from nerfw_ns.errors import InputError
 from nerfw_ns.fields.looks import Looks
 from nerfw_ns.fields.parts import Part, Poses
 from nerfw_ns.host.model import HostedModel
+from nerfw_ns.kernels import beams
 from nerfw_ns.kernels.check import Sizes
 from nerfw_ns.kernels.fusion import fused, fusing
 from nerfw_ns.kernels.reference import TorchBackend
@@ -137,9 +138,13 @@ class WildModel(HostedModel):
 
     @abstractmethod
     def march(
-        self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, spreads: Tensor | None = None
-    ) -> Marched:
-        """Trace rays [ray, 3] between distances [ray], with no randomness. `spreads` are as in `parts.Rays`."""
+        self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, spreads: Tensor | None = None,
+        width: int | None = None,
+    ) -> Marched:  # fmt: skip
+        """Trace rays [ray, 3] between distances [ray], with no randomness. `spreads` are as in `parts.Rays`.
+
+        With a `width`, they are whole rows of a picture.
+        """
 
     @abstractmethod
     def shade(self, marched: Marched, look: Tensor, pixels: Tensor | None = None) -> Float[Tensor, "ray 3"]:
@@ -158,10 +163,11 @@ class WildModel(HostedModel):
         """All that `get_loss_dict` needs."""
 
     @torch.no_grad()
-    def march_rays(self, rays: RayBundle, photo: int | None = None) -> Marched:
+    def march_rays(self, rays: RayBundle, photo: int | None = None, width: int | None = None) -> Marched:
         """March a flat bundle from any source, within its own `nears` and `fars` if it has any.
 
-        If they are a `photo`'s rays, they follow the correction of its pose.
+        If they are a `photo`'s rays, they follow the correction of its pose. If they are one of a picture's `chunks`,
+        give its `width`.
         """
         origins, directions = rays.origins.to(self.device).contiguous(), rays.directions.to(self.device)
         with self.fusing():
@@ -179,7 +185,14 @@ class WildModel(HostedModel):
         if rays.nears is not None and rays.fars is not None:
             near = rays.nears.to(near)[:, 0].clamp(max=1e3)
             far = torch.maximum(torch.minimum(rays.fars.to(far)[:, 0], self.bounds.far(origins)), near)
-        return self.march(origins, directions, near, far, spreads_of(rays).to(near))
+        in_rows = width is not None and len(near) % width == 0
+        return self.march(origins, directions, near, far, spreads_of(rays).to(near), width if in_rows else None)
+
+    def chunks(self, height: int, width: int) -> list[slice]:
+        """The stretches of a picture's rays that are marched at a time: whole rows of beams, if one fits."""
+        size = self.config.eval_num_rays_per_chunk
+        size = size - size % (beams.SIDE * width) or size
+        return [slice(at, at + size) for at in range(0, height * width, size)]
 
     @torch.no_grad()
     def render_marched(
@@ -221,19 +234,19 @@ class WildModel(HostedModel):
         self, rays: RayBundle, look: Float[Tensor, " code"], photo: int | None = None, normals: bool = False
     ) -> Outputs:
         """Outputs [height, width, channel] for an image of rays. `photo` numbers the photo whose view this is."""
-        flat = rays.flatten()
-        return self.render_chunks(lambda chunk: self.march_rays(flat[chunk], photo), rays.shape, look, photo, normals)
+        flat, shape = rays.flatten(), rays.shape
+        return self.render_chunks(lambda at: self.march_rays(flat[at], photo, shape[1]), shape, look, photo, normals)
 
     def render_chunks(
         self, march: Callable[[slice], Marched], shape: Sequence[int], look: Tensor, photo: int | None, normals: bool
     ) -> Outputs:
         """The one render loop. `march` gives what a stretch of the image's rays hit, anew or from a cache."""
-        (height, width), size = shape, self.config.eval_num_rays_per_chunk
+        height, width = shape
         pixels = None if photo is None else pixel_grid(height, width, self.device)
         trained = photo if photo is not None and photo < self.num_train_data else None
         parts = [
             self.render_marched(march(chunk), look, None if pixels is None else pixels[chunk], trained, normals)
-            for chunk in (slice(at, at + size) for at in range(0, height * width, size))
+            for chunk in self.chunks(height, width)
         ]
         return {name: torch.cat([part[name] for part in parts]).view(height, width, -1) for name in parts[0]}
 

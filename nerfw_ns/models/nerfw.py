@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import pkgutil
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
@@ -17,19 +16,20 @@ from nerfw_ns.errors import InputError
 from nerfw_ns.fields import parts
 from nerfw_ns.fields.ground import GroundSettings
 from nerfw_ns.fields.occluders import OccluderSettings, crowding
-from nerfw_ns.fields.parts import Batch, Hits, Likeness, Occlusion, Part, Rays, Sight, Step
+from nerfw_ns.fields.parts import Batch, Likeness, Occlusion, Part, Rays, Sight, Step
 from nerfw_ns.fields.sky import SkySettings
 from nerfw_ns.fields.static import FieldSettings
 from nerfw_ns.kernels.check import Sizes
 from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.kernels.layout import GridLayout
 from nerfw_ns.kernels.precision import full_precision
+from nerfw_ns.kernels.spacing import dot
 from nerfw_ns.models.base import Marched, Outputs, WildModel, WildModelConfig, median_depth, photos_of, spreads_of
 from nerfw_ns.models.objective import Objective
 from nerfw_ns.settings import SIZE, Range
 
 _NOISE_ROWS = 512
-"""The noise on a batch's looks repeats after so many rays, as drawing it is slow."""
+"""The noise on a batch's looks repeats after so many rays if they divide it, as drawing it is slow."""
 _KINDS = {
     "field": parts.StaticField,
     "response": parts.Response,
@@ -148,28 +148,28 @@ class NerfwModel(WildModel):
         phases = tuple(part.phase(step) for part in (self.field, self.poses) if part is not None)
         return None if None in phases else phases
 
-    def _trace(
+    def _aim(
         self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, spreads: Tensor | None, training: bool
-    ) -> tuple[Rays, Hits]:
+    ) -> Rays:
         rays = Rays(origins, directions, near, far, torch.zeros_like(near, dtype=torch.bool), None, spreads)
-        if self.ground is not None:
-            rays = self.ground.land(rays, self.progress if training else None)
-        return rays, self.field.trace(rays, self.kernels(), self.step if training else None)
+        return rays if self.ground is None else self.ground.land(rays, self.progress if training else None)
 
     def march(
-        self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, spreads: Tensor | None = None
-    ) -> Marched:
+        self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, spreads: Tensor | None = None,
+        width: int | None = None,
+    ) -> Marched:  # fmt: skip
         with self.fusing():
-            _, hits = self._trace(origins, directions, near, far, spreads, training=False)
-            nothing = origins.norm(dim=-1) + 2 if self.scene.bounded else self.bounds.far(origins)
-            depth = median_depth(hits.samples.distances, hits.weights, nothing)
-        return {
-            "origins": origins,
-            "directions": directions,
-            "features": hits.features,
-            "depth": depth,
-            "accumulation": hits.opacity.clamp(0, 1),
-        }
+            rays = self._aim(origins, directions, near, far, spreads, training=False)
+            nothing = _beyond_the_cube(origins) if self.scene.bounded else self.bounds.far(origins)
+            if width is not None and (swept := self.field.sweep(rays, width, self.kernels())) is not None:
+                features, opacity = swept.features, swept.opacity
+                depth = torch.where(opacity >= 0.5, swept.depth, nothing[:, None])
+            else:
+                hits = self.field.trace(rays, self.kernels(), None)
+                features, opacity = hits.features, hits.opacity
+                depth = median_depth(hits.samples.distances, hits.weights, nothing)
+        seen = {"features": features, "depth": depth, "accumulation": opacity.clamp(0, 1)}
+        return seen | {"origins": origins, "directions": directions}
 
     def shade(self, marched: Marched, look: Tensor, pixels: Tensor | None = None) -> Tensor:
         cloudy = self.background is not None and self.background.has_clouds()
@@ -230,11 +230,13 @@ class NerfwModel(WildModel):
         origins, directions = rays.origins, rays.directions
         if self.poses is not None:
             origins, directions = self.poses(origins, directions, self.poses.corrections(photos, self.step))
-        traced, hits = self._trace(origins, directions, near, far, spreads_of(rays), training=True)
+        traced = self._aim(origins, directions, near, far, spreads_of(rays), training=True)
+        hits = self.field.trace(traced, self.kernels(), self.step)
         traced = traced._replace(origins=origins.detach(), directions=directions.detach())
         noisy = look = self.looks(photos)
         if self.config.look_noise and self.config.use_appearance:
-            noise = look.new_empty(math.gcd(len(look), _NOISE_ROWS), look.shape[1]).uniform_(-0.5, 0.5)
+            rows = len(look) if len(look) % _NOISE_ROWS else _NOISE_ROWS
+            noise = look.new_empty(rows, look.shape[1]).uniform_(-0.5, 0.5)
             noisy = torch.addcmul(look.view(-1, *noise.shape), noise, self._noise_widths).view_as(look)
         likeness = Likeness(photos, torch.ones_like(near[:, None])) if self.config.use_appearance else None
         rgb, added = self._shade(hits.features, hits.opacity, traced.directions, noisy, pixels, likeness)
@@ -250,6 +252,11 @@ class NerfwModel(WildModel):
             if step.occlusion is not None:
                 step = step._replace(crowding=crowding(self.config, step, photos))
             return self.config.loss.terms(step, photos, self.parts())
+
+
+@fused
+def _beyond_the_cube(origins: Tensor) -> Tensor:
+    return dot(origins, origins).sqrt() + 2
 
 
 @fused

@@ -112,8 +112,9 @@ class PaperModel(WildModel):
         return coarse, self._trace(self.fine, by_weight(rays, samples, coarse["weights"].detach()[..., None]))
 
     def march(
-        self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, spreads: Tensor | None = None
-    ) -> Marched:
+        self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, spreads: Tensor | None = None,
+        width: int | None = None,
+    ) -> Marched:  # fmt: skip
         _, fine = self._trace_both(origins, directions, near, far, jittered=False)
         solid = fine["weights"] if self.scene.bounded else F.pad(fine["weights"][:, :-1], (0, 1))
         return fine | {

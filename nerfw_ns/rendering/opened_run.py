@@ -20,6 +20,7 @@ class OpenedRun(Protocol):
 
     run: Path | None
     scene: Scene
+    protocol: str
     model: WildModel
     datamanager: Any
 

@@ -61,7 +61,7 @@ class ViewRenderer:
             marched = chunks.get(chunk.start)
             if marched is None:
                 before_marching()
-                marched = model.march_rays(rays()[chunk], photo)
+                marched = model.march_rays(rays()[chunk], photo, width)
                 used = self._keep(chunks, chunk.start, marched, used)
             return marched
 

@@ -48,7 +48,7 @@ class Diagnostics:
         self.worst = [(check, self._cause(check)) for check in ranked[:WORST]]
         self.baselines = {
             self.scene.names[photo]: baseline_psnr(
-                self.picture(nearest_training_photo(self.scene, photo)), pixels, self.scene.protocol
+                self.picture(nearest_training_photo(self.scene, photo)), pixels, self.pipeline.protocol
             )
             for photo in self.scene.splits["test"]
             if (pixels := self.pixels(photo)) is not None

@@ -52,6 +52,7 @@ def write_report(pipeline: OpenedRun, path: Path, num_photos: int, num_looks: in
             "report/report.html",
             title=pipeline.datamanager.get_datapath().name,
             scene=pipeline.scene,
+            protocol=pipeline.protocol,
             config=pipeline.model.config,
             record=record,
             found=found,

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from nerfw_ns.kernels.beams import Beams, Swept
 from nerfw_ns.kernels.layout import GridLayout
-from nerfw_ns.kernels.numba_cpu import rowwise, sampling
+from nerfw_ns.kernels.numba_cpu import rowwise, sampling, sweep
 from nerfw_ns.kernels.numba_cpu.hash_grid import Encode
 from nerfw_ns.kernels.numba_cpu.trace import Trace
 from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend
@@ -20,8 +21,8 @@ class NumbaBackend(TorchBackend):
     def encode(self, positions: Tensor, table: Tensor, layout: GridLayout) -> Tensor:
         return Encode.apply(positions, table, layout).transpose(0, 1)
 
-    def sample(self, spacing: Spacing, proposal: Proposal, jitter: Tensor, count: int) -> Samples:
-        return sampling.sample(spacing, proposal, jitter, count)
+    def sample(self, spacing: Spacing, proposal: Proposal, jitter: Tensor, count: int, together: int = 1) -> Samples:
+        return sampling.sample(spacing, proposal, jitter, count, together)
 
     def proposal_loss(
         self, spacing: Spacing, proposal: Proposal, jitter: Tensor, edges: Tensor, weights: Tensor
@@ -41,3 +42,8 @@ class NumbaBackend(TorchBackend):
             splits = splits._replace(footprints=(widths := torch.zeros_like(lengths)))
         learns = torch.is_grad_enabled() and any(value.requires_grad for value in (positions, table, *net))
         return Trace.apply(positions, table, layout, lengths, widths, splits, thinning if learns else None, *net)
+
+    def sweep(self, beams: Beams, table: Tensor, layout: GridLayout, net: DensityNetwork, faint: float = 0.0) -> Swept:
+        if len(net.hidden_bias) % 16:
+            return super().sweep(beams, table, layout, net)
+        return sweep.sweep(beams, table, layout, net, faint)

@@ -54,23 +54,34 @@ def _unit(values: Any) -> Any:
 
 
 @inlined
-def _ray(spacing: Floats, ray: int) -> tuple:
+def ray_of(spacing: Floats, ray: int) -> tuple:
     row = shifted(spacing, 12 * ray)
     return row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8], row[9], row[10]
 
 
 @inlined
-def _place(ray: tuple, s: Any, step: Any, extent: float) -> tuple:
-    """Vectors of (distance, length, footprint, x, y, z), as `spacing.place` gives them."""
-    ox, oy, oz, dx, dy, dz, closest, reach, start, span, spread = ray
+def distance_at(ray: tuple, s: Any) -> Any:
+    closest, reach, start, span = ray[6:10]
     u = start + span * s
-    stretch = 1 / (1 - u * u)
-    t = closest + reach * u * stretch
-    x, y, z = ox + dx * t, oy + dy * t, oz + dz * t
+    return closest + reach * u * (1 / (1 - u * u))
+
+
+@inlined
+def grid_place(x: Any, y: Any, z: Any, extent: float) -> tuple:
+    """Vectors of (1 / the norm that contracts, `spacing.grid_scale`, x, y, z in the grid)."""
     shrink = 1 / at_least(at_least(magnitude(x), magnitude(y)), at_least(magnitude(z), 1))
-    length = reach * span * step * (1 + u * u) * (stretch * shrink) * (stretch * shrink)
     scale = (2 - shrink) * shrink * (f32(0.5) / extent)
-    return t, length, spread * t * scale, _unit(x * scale + 0.5), _unit(y * scale + 0.5), _unit(z * scale + 0.5)
+    return shrink, scale, _unit(x * scale + 0.5), _unit(y * scale + 0.5), _unit(z * scale + 0.5)
+
+
+@inlined
+def place_along(ray: tuple, s: Any, step: Any, extent: float) -> tuple:
+    """Vectors of (distance, length, footprint, x, y, z), as `spacing.place` gives them."""
+    ox, oy, oz, dx, dy, dz, _, reach, start, span, spread = ray
+    u, t = start + span * s, distance_at(ray, s)
+    shrink, scale, x, y, z = grid_place(ox + dx * t, oy + dy * t, oz + dz * t, extent)
+    stretch = 1 / (1 - u * u) * shrink
+    return t, reach * span * step * (1 + u * u) * stretch * stretch, spread * t * scale, x, y, z
 
 
 @inlined
@@ -83,7 +94,7 @@ def _read(
     """
     step, top, faces = f32(1) / f32(bins), f32(side - 1), scratch(_RUN_ROOM, np.float32)
     for k in range(0, _RUN, LANES):
-        _, length, footprint, x, y, z = _place(
+        _, length, footprint, x, y, z = place_along(
             ray, _unit((counting() + (f32(first + k) + jitter)) * step), step, extent
         )
         cx, cy, cz = (
@@ -114,34 +125,40 @@ def _read(
 @task
 def _sample(
     part: int, parts: int, spacing: Floats, rays: int, grid: Floats, side: int, bins: int, extents: Floats, count: int,
-    edges: Floats, distances: Floats, lengths: Floats, positions: Floats, widths: Floats, demands: Floats,
+    together: int, edges: Floats, distances: Floats, lengths: Floats, positions: Floats, widths: Floats,
+    demands: Floats,
 ) -> None:  # fmt: skip
     cells, rows = scratch(_RUN, np.int32), scratch(_RUN_ROOM, np.float32)
     shares, totals, cuts = scratch(_ROOM, np.float32), scratch(_ROOM, np.float32), scratch(_ROOM, np.float32)
     firsts, holders = scratch(_ROOM, np.int32), scratch(_ROOM, np.int32)
-    extent, least = extents[0], f32(PROPOSAL_FLOOR / bins)
+    needs, passing = scratch(_ROOM, np.float32), scratch(_RUN, np.float32)
+    extent, least, groups = extents[0], f32(PROPOSAL_FLOOR / bins), rays // together
     for j in range(_ROOM):
-        cuts[j] = shares[j] = 0
-    for number in range(part * rays // parts, (part + 1) * rays // parts):
-        ray, jitter, passed, reached = _ray(spacing, number), spacing[12 * number + 11], f32(0), f32(0)
-        demand = zeros(LANES)
-        for first in range(0, bins, _RUN):
-            if passed > f32(_ENDED):
-                for k in range(first, first + _RUN, LANES):
-                    store(shares, k, zeros(LANES) + least)
-                continue
-            _read(ray, jitter, first, bins, grid, side, extent, cells, rows)
-            for k in range(0, _RUN, LANES):
-                depth = load(rows, 3 * _RUN + k, LANES)
-                before = sum_before(depth)
-                store(shares, first + k, before + passed)
-                passed += last_lane(before + depth)
-            for k in range(0, _RUN, LANES):
-                weight = exp(0 - load(shares, first + k, LANES)) * load(rows, 4 * _RUN + k, LANES)
-                store(shares, first + k, sqrt(weight) + least)
-                pixel = at_least(load(rows, 6 * _RUN + k, LANES), LEAST_FOOTPRINT)
-                need = sqrt(weight * load(rows, 5 * _RUN + k, LANES)) / pixel
-                demand = demand + either(counting() < bins - first - k, need, 0)
+        cuts[j] = shares[j] = needs[j] = 0
+    for number in range(part * groups // parts, (part + 1) * groups // parts):
+        for k in range(0, bins, LANES):
+            store(shares, k, zeros(LANES))
+        for member in range(number * together, (number + 1) * together):
+            ray, jitter, passed = ray_of(spacing, member), spacing[12 * member + 11], f32(0)
+            for first in range(0, bins, _RUN):
+                if passed > f32(_ENDED):
+                    break
+                _read(ray, jitter, first, bins, grid, side, extent, cells, rows)
+                for k in range(0, _RUN, LANES):
+                    depth = load(rows, 3 * _RUN + k, LANES)
+                    before = sum_before(depth)
+                    store(passing, k, before + passed)
+                    passed += last_lane(before + depth)
+                for k in range(0, _RUN, LANES):
+                    weight = exp(0 - load(passing, k, LANES)) * load(rows, 4 * _RUN + k, LANES)
+                    store(shares, first + k, load(shares, first + k, LANES) + weight * (f32(1) / f32(together)))
+                    pixel = at_least(load(rows, 6 * _RUN + k, LANES), LEAST_FOOTPRINT)
+                    store(needs, first + k, sqrt(load(rows, 5 * _RUN + k, LANES)) / pixel)
+        demand, reached = zeros(LANES), f32(0)
+        for k in range(0, bins, LANES):
+            root = sqrt(load(shares, k, LANES))
+            store(shares, k, root + least)
+            demand = demand + either((counting() < bins - k) & (root > 0), root * load(needs, k, LANES), 0)
         demands[number] = total(demand)
         for k in range(0, bins + 1, LANES):
             before = sum_before(load(shares, k, LANES))
@@ -165,7 +182,7 @@ def _sample(
             cuts[j] = edges[number * (count + 1) + j] = (f32(holder) + within) * (f32(1) / f32(bins))
         for first in range(0, count, LANES):
             width = load(cuts, first + 1, LANES) - load(cuts, first, LANES)
-            for row, values in enumerate(_place(ray, load(cuts, first, LANES) + 0.5 * width, width, extent)):
+            for row, values in enumerate(place_along(ray, load(cuts, first, LANES) + 0.5 * width, width, extent)):
                 store(rows, row * LANES, values)
             for j in range(min(LANES, count - first)):
                 at = number * count + first + j
@@ -175,11 +192,11 @@ def _sample(
                     positions[3 * at + axis] = rows[(3 + axis) * LANES + j]
 
 
-def sample(spacing: Spacing, proposal: Proposal, jitter: Tensor, count: int) -> Samples:
-    rays = len(jitter)
+def sample(spacing: Spacing, proposal: Proposal, jitter: Tensor, count: int, together: int) -> Samples:
+    rays = len(jitter) // together
     shapes = ((rays, count + 1), (rays, count), (rays, count), (rays, count, 3), (rays, count), (rays,))
     samples = Samples(*(torch.empty(shape, dtype=torch.float32) for shape in shapes))
-    _sample(_PARTS, *_arguments(spacing, proposal, jitter, count), *samples)
+    _sample(_PARTS, *_arguments(spacing, proposal, jitter, count), together, *samples)
     return samples
 
 
@@ -201,7 +218,7 @@ def _proposal_loss(
     pulls = scratch(_RUN, np.float32)
     at = found[2 * part] = part * rays // parts * bins
     for number in range(part * rays // parts, (part + 1) * rays // parts):
-        ray, jitter, light, loss, last = _ray(spacing, number), spacing[12 * number + 11], f32(1), f32(0), 0
+        ray, jitter, light, loss, last = ray_of(spacing, number), spacing[12 * number + 11], f32(1), f32(0), 0
         for k in range(bins + _RUN):
             ending[k] = 0
         for j in range(count):

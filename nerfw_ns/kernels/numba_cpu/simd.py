@@ -239,6 +239,18 @@ def every(typing: Any, step: Any, first: Any, vector: Any) -> Any:
 
 
 @primitive
+def store_turned(typing: Any, pointer: Any, columns: Any, vector: Any) -> Any:
+    """Store a matrix, which lies row by row in the vector, column by column."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        for column in range(columns.literal_value):
+            values = _shuffle(builder, args[2], args[2], range(column, vector.lanes, columns.literal_value))
+            builder.store(values, builder.gep(builder.bitcast(args[0], values.type.as_pointer()), [_INT(column)]), 4)
+
+    return types.void(pointer, columns, vector), emit
+
+
+@primitive
 def last_lane(typing: Any, vector: Any) -> Any:
     return vector.element(vector), lambda context, builder, _, args: builder.extract_element(
         args[0], _INT(vector.lanes - 1)

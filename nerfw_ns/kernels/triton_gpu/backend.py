@@ -39,7 +39,9 @@ class TritonBackend(TorchBackend):
         return Composite.apply(dense(static), dense(transient.expand_as(static)))
 
     @torch.no_grad()
-    def sample(self, spacing: Spacing, proposal: Proposal, jitter: Tensor, count: int) -> Samples:
+    def sample(self, spacing: Spacing, proposal: Proposal, jitter: Tensor, count: int, together: int = 1) -> Samples:
+        if together > 1:
+            return super().sample(spacing, proposal, jitter, count, together)
         return sampling.sample(spacing, proposal, jitter, count)
 
     def proposal_loss(
