@@ -52,6 +52,7 @@ _MISJUDGED = 100
 _ORIGIN, _DIRECTION, _LANDING, _NEAR, _FAR, _GROUNDED = (row * LANES for row in (0, 3, 6, 9, 10, 11))
 _DISTANCE, _LENGTH, _WIDTH, _START, _END, _ALPHA, _HOLDER = (row * LANES for row in range(7))
 _ROWS = 12 * LANES
+"""The beam's rays, and the middle's latest points, are kept as rows of one vector each."""
 
 
 @inlined
@@ -62,6 +63,12 @@ def _row(rows: Floats, at: int) -> Any:
 @inlined
 def _triple(rows: Floats, at: int) -> tuple[Any, Any, Any]:
     return _row(rows, at), _row(rows, at + LANES), _row(rows, at + 2 * LANES)
+
+
+@inlined
+def _reached(rays: Floats, distance: float, extent: float) -> tuple:
+    (ox, oy, oz), (dx, dy, dz) = _triple(rays, _ORIGIN), _triple(rays, _DIRECTION)
+    return grid_place(ox + dx * distance, oy + dy * distance, oz + dz * distance, extent)
 
 
 @inlined
@@ -157,18 +164,12 @@ def _kernel(levels: int, width: int, units: int) -> Callable[..., None]:
                 distance, most = points[_DISTANCE + k], points[_ALPHA + k]
                 counts = (_row(rays, _NEAR) < distance) & (_row(rays, _FAR) > distance)
                 counts = counts & (_row(rays, _GROUNDED) * points[_HOLDER + k] < count - 1)
-                alpha, in_full = (
-                    zeros(LANES) + most,
-                    any_lane(counts & (light * min(f32(_MISJUDGED) * most, f32(1)) > faint)),
-                )
+                in_full = any_lane(counts & (light * min(f32(_MISJUDGED) * most, f32(1)) > faint))
+                alpha = zeros(LANES) + most
                 if in_full:
-                    (ox, oy, oz), (dx, dy, dz) = _triple(rays, _ORIGIN), _triple(rays, _DIRECTION)
-                    _, _, across, up, deep = grid_place(
-                        ox + dx * distance, oy + dy * distance, oz + dz * distance, extent
-                    )
-                    alpha = opacity(
-                        points[_LENGTH + k] * read(across, up, deep, zeros(LANES) + points[_WIDTH + k], own)
-                    )
+                    _, _, across, up, deep = _reached(rays, distance, extent)
+                    density = read(across, up, deep, zeros(LANES) + points[_WIDTH + k], own)
+                    alpha = opacity(points[_LENGTH + k] * density)
                 alpha = either(counts, alpha, 0)
                 weight, light, depth = _absorb(light, alpha, depth, points[_START + k], points[_END + k])
                 if in_full:
@@ -180,12 +181,10 @@ def _kernel(levels: int, width: int, units: int) -> Callable[..., None]:
                 if not any_lane(light > 0):
                     break
             if any_lane(lands & (light > 0)):
-                ox, oy, oz = _triple(rays, _LANDING)
+                (ox, oy, oz), floors = _triple(rays, _LANDING), _row(rays, _FAR)
                 _, scale, across, up, deep = grid_place(ox, oy, oz, extent)
-                alpha = opacity(GROUND_THICKNESS * read(across, up, deep, middle[10] * _row(rays, _FAR) * scale, own))
-                weight, light, depth = _absorb(
-                    light, either(lands, alpha, 0), depth, _row(rays, _FAR), _row(rays, _FAR)
-                )
+                alpha = opacity(GROUND_THICKNESS * read(across, up, deep, middle[10] * floors * scale, own))
+                weight, light, depth = _absorb(light, either(lands, alpha, 0), depth, floors, floors)
                 for at in range(0, hidden_room, LANES):
                     store(sums, at, _row(sums, at) + weight * _row(own, at))
             store(points, 0, 1 - light)
