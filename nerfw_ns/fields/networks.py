@@ -21,8 +21,8 @@ THINNING = 0.002
 """See `TorchBackend.trace`. Ten times as much saves a tenth of a step, and costs more than that time would gain."""
 IN_CACHE = 2048
 """Rays that a CPU colours at a time in one look."""
-FAINT = 0.02
-"""See `TorchBackend.sweep`."""
+FAINT = 0.002
+"""See `TorchBackend.sweep`. Ten times as much costs a tenth of a decibel on sharp outlines."""
 
 
 class DensityField(nn.Module):

@@ -35,6 +35,7 @@ def upgrade_weights(state: Weights, version: int, model: WildModel) -> Weights:
     for earlier in range(version, 3):
         state = _renamed(state, _RENAMED[earlier])
     state["looks.codes"] = upgrade_look(state["looks.codes"], version, model)
+    state["light_share.value"] = torch.ones(1)
     if isinstance(model.field, GridField) and "field.centre" not in state:
         state |= _from_first_field(state)
     if isinstance(model.field, GridField):

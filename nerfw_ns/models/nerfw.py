@@ -17,6 +17,7 @@ from nerfw_ns.fields import parts
 from nerfw_ns.fields.ground import GroundSettings
 from nerfw_ns.fields.occluders import OccluderSettings, crowding
 from nerfw_ns.fields.parts import Batch, Likeness, Occlusion, Part, Rays, Sight, Step
+from nerfw_ns.fields.relighting import Lights, LightShare
 from nerfw_ns.fields.sky import SkySettings
 from nerfw_ns.fields.static import FieldSettings
 from nerfw_ns.kernels.check import Sizes
@@ -113,6 +114,9 @@ class NerfwModel(WildModel):
         self.ground: parts.Ground | None = self._build("ground")
         self.occluders: parts.Occluders | None = self._build("occluders") if self.config.use_transient else None
         self.poses = self._build("poses")
+        self.light_share = LightShare(
+            len(self.scene.train_names), self.config.appearance_size, self.config.loss.relighting, self.looks.enabled
+        )
         if self.occluders is None and self.config.use_transient:  # On a copy, so that config.yml keeps what was given.
             self.config = replace(self.config, use_transient=False)
         layout = GridLayout.build(4, self.config.features_per_level, base_resolution=5, growth=2.3, log2_entries=11)
@@ -133,7 +137,8 @@ class NerfwModel(WildModel):
 
     def get_param_groups(self) -> dict[str, list[nn.Parameter]]:
         groups: dict[str, list[nn.Parameter]] = {}
-        for owned in ({"codes": [self.looks.codes]}, *(part.groups() for part in self.parts())):
+        of_parts = (part.groups() for part in self.parts())
+        for owned in ({"codes": [self.looks.codes]}, *of_parts, {"codes": [self.light_share.value]}):
             for name, parameters in owned.items():
                 groups.setdefault(name, []).extend(value for value in parameters if value.requires_grad)
         return {name: parameters for name, parameters in groups.items() if parameters}
@@ -146,7 +151,7 @@ class NerfwModel(WildModel):
 
     def phase(self, step: int) -> Hashable:
         phases = tuple(part.phase(step) for part in (self.field, self.poses) if part is not None)
-        return None if None in phases else phases
+        return None if None in phases else (*phases, self.light_share.learns(step))
 
     def _aim(
         self, origins: Tensor, directions: Tensor, near: Tensor, far: Tensor, spreads: Tensor | None, training: bool
@@ -177,7 +182,7 @@ class NerfwModel(WildModel):
         likeness = self.looks.likeness(look) if cloudy and not look.requires_grad else None
         hit = (marched["features"], marched["accumulation"], marched["directions"])
         with self.fusing():
-            return self._shade(*hit, look, pixels, likeness)[0]
+            return self._shade(*hit, look, self.light_share(look), pixels, likeness)[0]
 
     def _shade(
         self,
@@ -185,12 +190,13 @@ class NerfwModel(WildModel):
         opacity: Tensor,
         directions: Tensor,
         look: Tensor,
+        lights: Lights,
         pixels: Tensor | None,
         likeness: Likeness | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The colour, and the part of it that the surface adds to the bare background."""
-        light = look[:, : self.config.appearance_size]
-        surface = self.field.colour(features, directions, light)
+        light, on_surfaces = lights
+        surface = self.field.colour(features, directions, on_surfaces)
         with full_precision(features.device):
             behind = float(self.scene.bounded) if self.background is None else self.background(directions, light)
             clouds = (
@@ -225,12 +231,12 @@ class NerfwModel(WildModel):
         return normals if self.ground is None else self.ground.normals(points, normals)
 
     def training_outputs(self, rays: RayBundle, near: Tensor, far: Tensor) -> dict[str, Any]:
-        """The host wants a dictionary. The metrics read its `rgb` and `occluded`, and the loss its `step`."""
+        """The host wants a dictionary. The metrics read its `rgb` and `occluded`, and the loss the rest."""
         photos, pixels = photos_of(rays), rays.metadata["pixel"]
-        origins, directions = rays.origins, rays.directions
+        origins, directions, spreads = rays.origins, rays.directions, spreads_of(rays)
         if self.poses is not None:
             origins, directions = self.poses(origins, directions, self.poses.corrections(photos, self.step))
-        traced = self._aim(origins, directions, near, far, spreads_of(rays), training=True)
+        traced = self._aim(origins, directions, near, far, spreads, training=True)
         hits = self.field.trace(traced, self.kernels(), self.step)
         traced = traced._replace(origins=origins.detach(), directions=directions.detach())
         noisy = look = self.looks(photos)
@@ -239,10 +245,11 @@ class NerfwModel(WildModel):
             noise = look.new_empty(rows, look.shape[1]).uniform_(-0.5, 0.5)
             noisy = torch.addcmul(look.view(-1, *noise.shape), noise, self._noise_widths).view_as(look)
         likeness = Likeness(photos, torch.ones_like(near[:, None])) if self.config.use_appearance else None
-        rgb, added = self._shade(hits.features, hits.opacity, traced.directions, noisy, pixels, likeness)
+        lights, price = self.light_share.in_training(noisy, look, hits.course.spread, spreads, self.step)
+        rgb, added = self._shade(hits.features, hits.opacity, traced.directions, noisy, lights, pixels, likeness)
         occlusion = self._occlude(Sight(photos, pixels, hits.features.detach(), hits.opacity.detach()), rgb)
         step = Step(traced, hits, photos, pixels, look, rgb, rgb.detach() - added, occlusion, self.progress)
-        return {"rgb": rgb, "occluded": occlusion and occlusion.transient_alpha, "step": step}
+        return {"rgb": rgb, "occluded": occlusion and occlusion.transient_alpha, "step": step, "price": price}
 
     def get_loss_dict(
         self, outputs: dict[str, Any], batch: dict[str, Tensor], metrics_dict: Any = None
@@ -251,7 +258,8 @@ class NerfwModel(WildModel):
         with self.fusing():
             if step.occlusion is not None:
                 step = step._replace(crowding=crowding(self.config, step, photos))
-            return self.config.loss.terms(step, photos, self.parts())
+            terms = self.config.loss.terms(step, photos, self.parts())
+        return terms | ({"relighting": outputs["price"]} if self.looks.enabled else {})
 
 
 @fused

@@ -26,6 +26,8 @@ class Objective(SkyWeights, GroundWeights, FieldWeights, OccluderWeights, Printa
     """Huber error of the static render, on the pixels that the occluders let it trust."""
     look: Weight = 1e-4
     """Penalty on the squared length of appearance codes."""
+    relighting: Weight = 1e-4
+    """Price of the share of a look's light that reaches the field. At 0 even photos in one light keep theirs."""
 
     def terms(self, step: Step, batch: Batch, parts: list[Part]) -> Terms:
         terms: Terms = {}
