@@ -30,6 +30,11 @@ def test_no_test_photo_is_looked_at(tmp_path):
     assert np.array_equal(before.layout.reconstruction.points, after.layout.reconstruction.points)
 
 
+def test_a_photo_that_is_not_looked_at_is_not_called_badly_posed(real_data):
+    collection = read_collection(real_data / "full-size/fern", triangulate=True)
+    assert len(collection.point_indices) and not collection.problems
+
+
 def test_points_that_came_with_the_poses_are_kept(tmp_path):
     assert np.allclose(
         read_collection(ROOM.write_json(tmp_path), triangulate=True).layout.reconstruction.points, ROOM.points

@@ -301,7 +301,7 @@ class LabelRule:
     max_patches: int = 640
     """Of each photo. A run that cannot afford the least does without the recogniser."""
     patches_per_step: int = 50
-    """A patch costs about 1/280 of a step on a CPU, so describing the photos takes at most a fifth of a run."""
+    """On a CPU, so many take under a fifth of a step's time, and so describing the photos under a fifth of a run."""
     render_side: int = 128
     photo_side: int = 512
     """In pixels: of the renders that photos are compared with, and of the photos that DINOv2 is given."""
