@@ -39,7 +39,7 @@ def gather_evidence(
     photos = torch.arange(count).repeat_interleave(CELLS**2)
     pixels, cast = (centres * sizes[:, None]).flatten(0, 1), RayCaster(cameras)
     directions = torch.cat([cast(*some)[1] for some in zip(photos.split(1 << 18), pixels.split(1 << 18), strict=True)])
-    distances = _nearest_in_each_cell(seen or _projected(cameras, points[:_PROJECTED_POINTS]), sizes)
+    distances = _nearest_in_each_cell(_with_projected(seen, cameras, points[:_PROJECTED_POINTS]), sizes)
     known = distances.isfinite()
 
     # The inverse of the depth along the camera's axis is linear over a plane, so that is what is spread.
@@ -63,10 +63,11 @@ def gather_evidence(
     return Evidence(distance_maps.half(), support.half(), open_sky, footprints)
 
 
-def _projected(cameras: Cameras, points: Float[Tensor, "point 3"]) -> Observations:
-    """For a model that does not say which photo saw which point. Hidden points lose to nearer ones later."""
-    parts = []
-    for photo, pose in enumerate(cameras.camera_to_worlds):
+def _with_projected(seen: Observations | None, cameras: Cameras, points: Float[Tensor, "point 3"]) -> Observations:
+    """A photo that is not known to see any point gets all that lie before it. Hidden ones lose to nearer ones later."""
+    parts = [] if seen is None else [(seen.photo, seen.pixel, seen.distance)]
+    for photo in sorted(set(range(len(cameras))) - set([] if seen is None else seen.photo.unique().tolist())):
+        pose = cameras.camera_to_worlds[photo]
         local = (points - pose[:, 3]) @ pose[:, :3]
         x = cameras.cx[photo] - cameras.fx[photo] * local[:, 0] / local[:, 2]
         y = cameras.cy[photo] + cameras.fy[photo] * local[:, 1] / local[:, 2]

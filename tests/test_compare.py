@@ -12,7 +12,10 @@ import nerfw_ns
 from nerfw_ns.cli.compare import Compare
 from nerfw_ns.cli.main import main
 from nerfw_ns.errors import InputError
+from nerfw_ns.evaluation.scoring import PROTOCOLS
 from nerfw_ns.migrations.scene import load_scene
+
+HALVES = PROTOCOLS["right-half"]
 
 
 @pytest.fixture
@@ -27,7 +30,7 @@ def add_run(tmp_path):
             text.replace("seed: 7", f"seed: {seed}").replace("depth: 0.03", f"depth: {depth}")
         )
         photos = [{"name": f"test_00{n}.png", "width": width, "height": 30} for n in range(2)]
-        record = {"protocol": "halves", "split": "test", "step": 99, "lpips_net": "alex", "photos": photos}
+        record = {"protocol": HALVES, "split": "test", "step": 99, "lpips_net": "alex", "photos": photos}
         (run / "scores.json").write_text(json.dumps(record | {"mean": {"psnr": psnr, "ssim": 0.5}} | facts))
         return run
 
@@ -53,7 +56,11 @@ def test_seeds_share_a_row_in_every_format(add_run, tmp_path, capsys):
 @pytest.mark.parametrize("condition", ["split", "size", "protocol", "LPIPS network"])
 def test_mixed_conditions_are_refused_or_marked(add_run, condition, capsys):
     scores = {"mean": {"psnr": 20, "lpips": 0.3}}
-    change = {"size": {"width": 80}, "protocol": {"protocol": "whole"}, "LPIPS network": {"lpips_net": "vgg"}}
+    change = {
+        "size": {"width": 80},
+        "protocol": {"protocol": HALVES + "!"},
+        "LPIPS network": {"lpips_net": "vgg"},
+    }
     runs = (add_run("a", 20, **scores), add_run("b", 20, seed=2, **scores, **change.get(condition, {})))
     if condition == "split":
         (runs[1] / "split.tsv").write_text((runs[1] / "split.tsv").read_text().replace("train_003", "train_033"))
@@ -64,8 +71,9 @@ def test_mixed_conditions_are_refused_or_marked(add_run, condition, capsys):
     assert f"{condition} A" in table and f"{condition} B" in table and "±" not in table and condition in warned
 
 
-def test_a_run_whose_scores_are_of_another_step_is_scored_again(add_run, capsys):
-    run = add_run("a", 99, step=50)
+@pytest.mark.parametrize("stale", [{"step": 50}, {"protocol": PROTOCOLS["whole-image"]}])
+def test_a_run_whose_scores_are_of_another_step_or_protocol_is_scored_again(add_run, stale, capsys):
+    run = add_run("a", 99, **stale)
     Compare((run,), format="csv").main()
     (row,) = csv.DictReader(capsys.readouterr().out.splitlines())
     assert float(row["PSNR"]) == pytest.approx(json.loads((run / "scores.json").read_text())["mean"]["psnr"], abs=1e-4)

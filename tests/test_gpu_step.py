@@ -189,6 +189,18 @@ def test_photos_without_room_take_turns_and_are_drawn_equally_often(demo_scene, 
     assert len(drawn) == len(whole.photos) and max(drawn.values()) < 1.1 * min(drawn.values())
 
 
+def test_on_a_cpu_no_photo_waits_long_for_its_turn(demo_scene, monkeypatch):
+    data = config_for(demo_scene, None, 1, rays=64).pipeline.datamanager
+    whole = data.setup()._cache
+    monkeypatch.setattr(sampling, "_room", lambda device: whole.pixels.nbytes // 3)
+    monkeypatch.setattr("nerfw_ns.data.resident_photos._BYTES_A_STEP", 16)
+    sampler, present = data.setup().train_pixel_sampler, set()
+    for step in range(1000, 1200):
+        sampler.stage(step)
+        present |= set(sampler._rotation.photos.tolist())
+    assert len(present) == len(whole.photos)
+
+
 def test_a_seed_chooses_the_same_pixels_however_floats_are_summed(demo_scene):
     class Noisy(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, arguments=(), options=None):

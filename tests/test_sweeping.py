@@ -4,6 +4,7 @@ import kernel_cases
 import pytest
 import torch
 import torch.nn.functional as F
+from nerfstudio.cameras.cameras import CameraType
 
 from nerfw_ns.engine.runs import open_run
 from nerfw_ns.fields.static import GridField
@@ -81,3 +82,13 @@ def test_a_field_with_its_own_trace_is_never_swept(large_view):
     model, rays = large_view
     model.field.__class__ = Clear
     assert not model.render(rays, model.looks.of(1))["accumulation"].any()
+
+
+def test_an_orthographic_picture_is_traced_ray_by_ray(demo_run):
+    model = open_run(demo_run).model
+    camera = resized(model.scene.camera(1), 64, 48)
+    camera.camera_type = torch.full_like(camera.camera_type, CameraType.ORTHOPHOTO.value)
+    rays = rays_of(model, camera)
+    picture = model.render(rays, model.looks.of(1))
+    assert picture["accumulation"].max() > 0.5
+    assert torch.allclose(picture["rgb"].flatten(0, 1), ray_by_ray(model, rays)["rgb"], atol=1e-5)

@@ -173,13 +173,14 @@ def read_collection(
     if reconstruction.views is not as_read.views or reconstruction.points is not as_read.points:
         views = {view.name: view for view in reconstruction.views}
         verified, pose_problems = inspect_poses([views[name] for name in files], reconstruction.points)
+    layout, problems = replace(layout, reconstruction=reconstruction), problems + pose_problems
+    readings, reading_warnings = mask_readings(layout, files, verified, split.train, masks)
+    # This comes after the masks are read, because an opened run does not triangulate and must read them alike.
     if triangulate and not (len(reconstruction.points) or layout.synthetic or disagreements):
         # These points come from only some of the photos, so seeing none of them says nothing against a pose.
         reconstruction = with_triangulated_points(reconstruction, training)
         views = {view.name: view for view in reconstruction.views}
-        verified = {name: views[name] for name in files}
-    layout, problems = replace(layout, reconstruction=reconstruction), problems + pose_problems
-    readings, reading_warnings = mask_readings(layout, files, verified, split.train, masks)
+        layout, verified = replace(layout, reconstruction=reconstruction), {name: views[name] for name in files}
 
     factor = downscale_factor or automatic_factor(list(files.values()), max_side)
     shots = {}

@@ -12,7 +12,7 @@ from nerfw_ns.engine.checkpoints import find_checkpoint
 from nerfw_ns.engine.config import read_config
 from nerfw_ns.engine.runs import open_run
 from nerfw_ns.errors import InputError
-from nerfw_ns.evaluation.scoring import METRICS
+from nerfw_ns.evaluation.scoring import METRICS, PROTOCOLS
 from nerfw_ns.host.help import IDLE_FLAGS
 from nerfw_ns.migrations.scene import load_scene
 from nerfw_ns.scene import SCENE_FILE
@@ -66,13 +66,15 @@ def find_runs(paths: Sequence[Path]) -> list[Path]:
 
 
 def read_result(run: Path) -> Result:
-    """The run is scored first, unless its scores.json is of its last checkpoint."""
+    """The run is scored first, unless its scores.json is of its last checkpoint and its protocol."""
     config = read_config(run / "config.yml")
     step, checkpoint = find_checkpoint(run / config.relative_model_dir, None)
-    if (record := _record(run, step)) is None:
+    scene = load_scene(run)
+    protocol = PROTOCOLS[config.pipeline.protocol or scene.protocol]
+    if (record := _record(run, step, protocol)) is None:
         print(f"Scoring {run}")
         open_run(run).get_average_eval_image_metrics()
-        if (record := _record(run, step)) is None:
+        if (record := _record(run, step, protocol)) is None:
             raise InputError(
                 f"The scores of {run} cannot be stored there. Copy the run to a folder that you can write."
             )
@@ -89,7 +91,7 @@ def read_result(run: Path) -> Result:
     data = Path(config.pipeline.datamanager.data or config.pipeline.datamanager.dataparser.data)
     return Result(
         run=run,
-        content=Content(load_scene(run), [value for flag, value in settings.items() if flag.startswith("--perturb")]),
+        content=Content(scene, [value for flag, value in settings.items() if flag.startswith("--perturb")]),
         folder=(data.parent if data.suffix.lower() == ".json" or data.name == "dense" else data).name,
         method=str(config.method_name),
         seed=config.machine.seed,
@@ -101,11 +103,11 @@ def read_result(run: Path) -> Result:
     )
 
 
-def _record(run: Path, step: int) -> dict[str, Any] | None:
+def _record(run: Path, step: int, protocol: str) -> dict[str, Any] | None:
     """None if scores.json is absent, damaged or out of date."""
     try:
         record = json.loads((run / "scores.json").read_text("utf8"))
-        if (record["step"], record["split"]) != (step, "test"):
+        if (record["step"], record["split"]) != (step, "test") or not str(record["protocol"]).startswith(protocol):
             return None
         return {
             "sizes": {photo["name"]: (int(photo["width"]), int(photo["height"])) for photo in record["photos"]},

@@ -163,10 +163,8 @@ class NerfwDataManager(VanillaDataManager):
             self.dataparser.stored_split = Split(train, test, [] if val == test else val)
             self.dataparser.stored_synthetic = scene.bounded
             if self.config.opened_run is not None:
-                self.dataparser.triangulates = False
-                self.dataparser.config = replace(
-                    parser, downscale_factor=parser.downscale_factor or scene.downscale_factor
-                )
+                factor = parser.downscale_factor or scene.downscale_factor
+                self.dataparser.config = replace(parser, downscale_factor=factor, triangulate=False)
         parsed: Parsed = {}
         for split in ("train", "test", "val"):
             try:

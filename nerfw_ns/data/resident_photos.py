@@ -10,7 +10,10 @@ from torch import Tensor
 from nerfw_ns.data.cache import PhotoCache
 
 _BYTES_A_STEP = 4 << 20
-"""Uploaded at most, on average. The host takes about a millisecond to pin so many."""
+"""Uploaded to a GPU at most, on average. The host takes about a millisecond to pin so many."""
+_LONGEST_CPU_ROUND = 200
+"""Steps in which every photo has a turn. Over a longer absence Adam forgets how large the gradients of a photo's
+occluders and clouds were, and their decay then wipes them."""
 
 
 class Rotation:
@@ -34,7 +37,10 @@ class Rotation:
         order = np.argsort(observed, kind="stable")
         self._seen_by = np.split(order, np.searchsorted(observed[order], np.arange(1, len(cache.photos))))
         self._first_sight = np.cumsum([0, *(sum(len(self._seen_by[photo]) for photo in photos) for photos in sharers)])
-        self._steps_a_turn = -(-4 * int(self._starts[-1]) // (len(sharers) * _BYTES_A_STEP))
+        self._turns = len(sharers) * int(self._counts.max())
+        self._round = self._turns * -(-4 * int(self._starts[-1]) // (len(sharers) * _BYTES_A_STEP))
+        if device.type == "cpu":
+            self._round = min(self._round, _LONGEST_CPU_ROUND)
         self._present = np.full(len(sharers), -1)
 
         self.offsets: Int64[Tensor, " photo"] = torch.tensor(offsets, device=device)
@@ -63,7 +69,7 @@ class Rotation:
     def turn_to(self, step: int) -> None:
         """Queue the uploads, without waiting for the card."""
         places = len(self._sharers)
-        due = (step // self._steps_a_turn + np.arange(places)) // places % self._counts
+        due = (step * self._turns // self._round + np.arange(places)) // places % self._counts
         for place in np.flatnonzero(due != self._present):
             photo = int(self._sharers[place][due[place]])
             _upload(self._cache.image(photo).reshape(-1, 4), self.pixels, self._starts[place])

@@ -14,6 +14,8 @@ from nerfstudio.data.scene_box import SceneBox
 from torch import Tensor
 
 from nerfw_ns.capture.collection import Collection, Shot
+from nerfw_ns.capture.llff import LLFF_FILE
+from nerfw_ns.capture.names import children
 from nerfw_ns.capture.records import RECORDS_KEY, Observations, Photo, Protocol, SplitRecords
 from nerfw_ns.errors import InputError
 
@@ -86,7 +88,9 @@ def _protocol(collection: Collection) -> Protocol:
     """That under which scores on this kind of scene are published."""
     if any(shot.photo.perturbation for shot in collection.shots.values()):
         return "first-look"
-    return "whole-image" if collection.layout.kind in ("Blender", "LLFF") else "right-half"
+    # The downloads of LLFF and Mip-NeRF 360 have a COLMAP model beside this file, and are read as COLMAP's.
+    static = collection.layout.synthetic or LLFF_FILE in children(collection.layout.root)
+    return "whole-image" if static else "right-half"
 
 
 def _floats(values: object) -> Float[Tensor, "..."]:

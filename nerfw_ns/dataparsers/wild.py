@@ -38,6 +38,8 @@ class NerfwDataParserConfig(DataParserConfig):
     """Go on without posed photos whose files are absent, test photos included."""
     masks: MaskChoice = "auto"
     """Which colour of a mask marks pixels to ignore. `auto` takes black, unless names or sparse points say white."""
+    triangulate: bool = True
+    """Find sparse points in the training photos, if the poses come without any."""
 
 
 class NerfwDataParser(DataParser):
@@ -48,8 +50,6 @@ class NerfwDataParser(DataParser):
     """Set it before first use to read the folder with a run's own split."""
     stored_synthetic: bool | None = None
     """Likewise, whether the run took Blender's files for renders of an object."""
-    triangulates = True
-    """Whether poses without sparse points get some. Only training needs them."""
 
     @cached_property
     def collection(self) -> Collection:
@@ -65,7 +65,7 @@ class NerfwDataParser(DataParser):
             stored_split=self.stored_split,
             masks=config.masks,
             synthetic=self.stored_synthetic,
-            triangulate=self.triangulates,
+            triangulate=config.triangulate,
         )
 
     @property

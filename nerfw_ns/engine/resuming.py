@@ -13,7 +13,7 @@ from nerfw_ns.engine.extensions import check_parts
 from nerfw_ns.engine.run_settings import RunSettings
 from nerfw_ns.errors import InputError
 from nerfw_ns.migrations.scene import load_scene
-from nerfw_ns.migrations.settings import former_defaults, upgrade_values
+from nerfw_ns.migrations.settings import TRIANGULATED_SINCE, former_defaults, upgrade_values
 from nerfw_ns.settings import settings_of
 from nerfw_ns.storage import load_file
 
@@ -99,6 +99,8 @@ def fit_to_checkpoint(
     parser: Any = config.pipeline.datamanager.dataparser
     if isinstance(parser, NerfwDataParserConfig) and parser.downscale_factor is None and "--max-side" not in given:
         parser.downscale_factor = header["downscale_factor"]
+    if isinstance(parser, NerfwDataParserConfig) and not inherited and version < TRIANGULATED_SINCE:
+        parser.triangulate = False
     return changes
 
 

@@ -166,6 +166,8 @@ class GridField(StaticField):
         own_trace = type(self).trace is not GridField.trace
         if rays.spreads is None or not rays.spreads.is_cpu or not self.config.antialias or own_trace:
             return None
+        if not rays.origins[0].equal(rays.origins[-1]):
+            return None  # An orthographic camera's rays have no spread to tell how wide a beam is.
         reach = ((rays.origins[0] - self.centre).norm() / self.radius).clamp(min=self.extent)
         if SIDE * reach * rays.spreads.mean() > 2 * self.extent / self.config.proposal_resolution:
             return None  # A whole cell of the proposal grid could lie between a beam's corners.

@@ -10,6 +10,9 @@ from nerfw_ns.storage import FORMAT_VERSION
 Values = dict[str, Any]
 """A model's settings by path, such as `parts.field` or `loss.open_ground`."""
 
+TRIANGULATED_SINCE = 3
+"""Before this version, poses without sparse points were framed without any. A lone checkpoint needs that frame."""
+
 _FIRST_PARTS = {
     "parts.field": "nerfw_ns.fields.static:GridField",
     "parts.response": "nerfw_ns.fields.response:CameraResponse",
