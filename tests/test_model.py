@@ -91,7 +91,7 @@ def test_the_sky_is_empty_and_the_ground_solid(pipeline):
     for photo in pipeline.scene.splits["test"]:
         accumulation = pipeline.render_photo(photo)["accumulation"]
         assert accumulation[:3, :8].mean() < 0.1
-        assert accumulation[-5:].min() > 0.95
+        assert accumulation[-5:].mean() > 0.995 and accumulation[-5:].min() > 0.5
 
 
 def test_nerfw_beats_plain_nerf(pipeline, demo_scene, tmp_path):
