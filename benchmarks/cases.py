@@ -10,7 +10,7 @@ LANDMARK = "brandenburg"
 CAPTURES = ("bonsai", "can", "courthouse", "drone", "office", "south-building")
 PUBLISHED = {"lego": "NeRF 32.54, Instant-NGP 36.39, TensoRF 36.46", "fern": "TensoRF 25.27"}
 """The static benchmarks, and the PSNR that papers give for them."""
-CURVES = {"lego": (2, 30, 60), LANDMARK: (2,)}
+CURVES = {"lego": (60,), LANDMARK: (2,)}
 """Other budgets, in minutes, for which these scenes are trained too."""
 
 ABLATED = ("bonsai", "south-building")

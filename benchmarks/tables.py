@@ -24,9 +24,12 @@ def measures(result: Result | None, templates: dict[str, str]) -> str:
 
 
 def machines(results: Results) -> str:
+    """Ablations go by steps, so it does not matter which of them ran where."""
     kinds: dict[str, set[str]] = {}
     for name, result in results.items():
-        kinds.setdefault(result["machine"], set()).add(f"`{name.partition('-')[0]}`")
+        kinds.setdefault(result["machine"], set()).add(
+            f"`{name.partition('-')[0] if name.startswith('parts-') else name}`"
+        )
     return table(("machine", "cases"), [(machine, ", ".join(sorted(kinds[machine]))) for machine in sorted(kinds)])
 
 
