@@ -43,8 +43,8 @@ def test_only_what_was_measured_gets_a_row(rewritten):
     }
     bodies = re.findall(r"(?m)^\| --- .*\n((?:\|.*\n)+)", rewritten(results))
     assert "".join(bodies).splitlines() == [
-        "| A | `parts`, `scores`, `speed` |",
-        "| B | `official` |",
+        "| A | `parts`, `scores-can`, `speed` |",
+        "| B | `official-trevi-fountain` |",
         "| `can` | 3 | 40×30 | 25.00 | 0.800 | 25.0% | 1,200 | 1.5 GB |",
         "| `trevi-fountain` | 40×30 | 1,200 | 25.00 | 0.800 |  | 0.125 |",
         "| no clouds |  | 25.00, 0.800, 25% |",
