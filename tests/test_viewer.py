@@ -163,7 +163,7 @@ def test_panel_on_a_run_without_its_photos(browser, demo_run, tmp_path):
     # In a new viewer, as viser 0.2's page sometimes throws when keyframes are removed, even by Clear Keyframes.
     with serving(tmp_path / "log", "ns-viewer", "--load-config", config) as address:
         tab = Tab(browser, address)
-        page = tab.page
+        page, tab.size = tab.page, between.shape[1::-1]
         tab.frame()
         page.get_by_text("Render", exact=True).click()
         saved = path.read_text()
