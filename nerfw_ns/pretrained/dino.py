@@ -1,4 +1,4 @@
-"""What each patch of a picture shows, as the first blocks of DINOv2 ViT-S/14 describe it (Oquab et al. 2023)."""
+"""What each patch of a picture shows, as DINOv2 ViT-S/14 describes it (Oquab et al. 2023)."""
 
 import numpy as np
 import torch
@@ -10,9 +10,9 @@ from nerfw_ns.pretrained.hub import HubWeights, Unavailable
 
 MODEL = "facebook/dinov2-small"
 WEIGHTS = HubWeights(MODEL, 88, "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1")
-WIDTH = 384
-_BLOCKS = 5
-"""Of twelve. Later ones cost time, and place an occluder less exactly."""
+_READ_AFTER = (3, 8, 12)
+"""Blocks. An early one says where in a patch an outline runs, and the last what lies on each side of it."""
+WIDTH = 384 * len(_READ_AFTER)
 _PATCH, _HEADS, _TRAINED_SIDE = 14, 6, 37
 _MEAN, _SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -22,8 +22,10 @@ class Dino:
         self.weights = weights
 
     @torch.no_grad()
-    def __call__(self, picture: UInt8[np.ndarray, "height width 3"], patches: int) -> Float[Tensor, "row column 384"]:
-        """Unit vectors, for about that many patches."""
+    def __call__(
+        self, picture: UInt8[np.ndarray, "height width 3"], patches: int
+    ) -> Float[Tensor, "feature row column"]:
+        """For about that many patches."""
         first, places = self.weights["embeddings.position_embeddings"].split([1, _TRAINED_SIDE**2], 1)
         shape = picture.shape[0] / picture.shape[1]
         rows, columns = (max(2, round((patches * ratio) ** 0.5)) for ratio in (shape, 1 / shape))
@@ -33,9 +35,12 @@ class Dino:
         places = F.interpolate(places.mT.unflatten(-1, (_TRAINED_SIDE, -1)), (rows, columns), mode="bicubic")
         tokens = F.conv2d(image, *self._of("embeddings.patch_embeddings.projection"), stride=_PATCH) + places
         tokens = torch.cat([self.weights["embeddings.cls_token"] + first, tokens.flatten(2).mT], 1)
-        for block in range(_BLOCKS):
+        read = []
+        for block in range(_READ_AFTER[-1]):
             tokens = self._block(tokens, f"encoder.layer.{block}")
-        return F.normalize(self._normed(tokens, "layernorm")[0, 1:], dim=-1).view(rows, columns, -1)
+            if block + 1 in _READ_AFTER:
+                read.append(F.layer_norm(tokens[0, 1:], tokens.shape[-1:]))
+        return torch.cat(read, -1).T.unflatten(1, (rows, columns))
 
     def _block(self, tokens: Float[Tensor, "1 token 384"], name: str) -> Float[Tensor, "1 token 384"]:
         normed = self._normed(tokens, f"{name}.norm1")
@@ -48,7 +53,7 @@ class Dino:
         return tokens + self.weights[f"{name}.layer_scale2.lambda1"] * F.linear(hidden, *self._of(f"{name}.mlp.fc2"))
 
     def _normed(self, tokens: Float[Tensor, "1 token 384"], name: str) -> Float[Tensor, "1 token 384"]:
-        return F.layer_norm(tokens, (WIDTH,), *self._of(name), eps=1e-6)
+        return F.layer_norm(tokens, tokens.shape[-1:], *self._of(name), eps=1e-6)
 
     def _of(self, name: str) -> tuple[Tensor, Tensor]:
         return self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
