@@ -1,5 +1,6 @@
 """What the sparse points and the photos say about a place before any training. The model's priors act only on this."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,6 @@ from nerfstudio.cameras.cameras import Cameras
 from torch import Tensor
 
 from nerfw_ns.capture.records import Observations
-from nerfw_ns.fields.sky import photos_outdoors
 from nerfw_ns.rays import RayCaster
 
 CELLS = 32
@@ -19,13 +19,33 @@ _STORED_FOOTPRINTS = 16384
 _PROJECTED_POINTS = 4096
 
 
+@dataclass(frozen=True)
+class OutdoorRule:
+    """When a photo counts as taken under the sky. Training needs that only for photos that are not recognised."""
+
+    min_rise: float = 0.05
+    """A cell can show sky if its direction's z is above this, and no sparse point is near it."""
+    blue_margin: float = 0.08
+    """It is blue if it has this much more blue than red..."""
+    min_blue: float = 0.4
+    """...and at least this much."""
+    min_bright: float = 0.85
+    """It is brighter than walls get if its green and its blue are both above this."""
+    min_cells: float = 0.015
+    """A photo shows sky if this share of its cells are blue or bright."""
+    neighbours: int = 12
+    """A photo at night shows no sky that could be told from a wall, and one lamp is no sky. So this many vote."""
+    min_votes: float = 0.25
+    """The share of them that must show sky."""
+
+
 class Evidence(NamedTuple):
     distance_maps: Float[Tensor, "photo row column"]
     """How far off the place is, spread between the sparse points that a photo saw. 0 if it saw none."""
     support_maps: Float[Tensor, "photo row column"]
     """1 at the points that it saw, falling to 0 three cells away."""
     open_sky: Bool[Tensor, " photo"]
-    """Whether the photo was taken under the sky, as `fields/sky.py` decides."""
+    """Whether the photo was taken under the sky, by the `OutdoorRule`."""
     footprints: Float[Tensor, "point 4"]
     """Points, spread as the photos' pixels are, each with the width that a pixel had there."""
 
@@ -61,6 +81,22 @@ def gather_evidence(
     )
     distance_maps = torch.where(inverse > 0, 1 / (inverse * along_axis), 0).clamp(max=1e4)
     return Evidence(distance_maps.half(), support.half(), open_sky, footprints)
+
+
+def photos_outdoors(
+    colours: Float[Tensor, "photo 3 row column"],
+    rise: Float[Tensor, "photo row column"],
+    near_points: Bool[Tensor, "photo row column"],
+    places: Float[Tensor, "photo 3"],
+) -> Bool[Tensor, " photo"]:
+    """From each cell's mean colour, the z of its direction and whether a sparse point is near; and the cameras."""
+    rule, (red, green, blue) = OutdoorRule(), colours.unbind(1)
+    is_blue = (blue > red + rule.blue_margin) & (blue > rule.min_blue)
+    like_sky = (is_blue | (torch.minimum(green, blue) > rule.min_bright)) & (rise > rule.min_rise) & ~near_points
+    shows_sky = like_sky.float().mean((1, 2)) > rule.min_cells
+    voters = min(rule.neighbours, len(places))
+    nearest = torch.cat([torch.cdist(some, places).topk(voters, largest=False).indices for some in places.split(1024)])
+    return shows_sky[nearest].float().mean(-1) >= rule.min_votes
 
 
 def _with_projected(seen: Observations | None, cameras: Cameras, points: Float[Tensor, "point 3"]) -> Observations:

@@ -1,11 +1,8 @@
 """The maths of the loss's terms: pure functions with one value per ray, in float32."""
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from torch import Tensor
-
-MIN_ESCAPE_COST = 0.25
-"""In `depth_loss`, the least cost of ending in the sky, as a share of the ray."""
 
 
 def ramp(values: Tensor, start: float, width: float) -> Tensor:
@@ -34,19 +31,3 @@ def distortion_loss(
     middles = edges[:, :-1] + widths / 2
     between = middles * weights.cumsum(-1) - (weights * middles).cumsum(-1)
     return (weights * (2 * between + weights * (widths / 3))).sum(-1)
-
-
-def depth_loss(
-    edges: Float[Tensor, "ray sample+1"],
-    weights: Float[Tensor, "ray sample"],
-    target: Float[Tensor, " ray"],
-    grounded: Bool[Tensor, " ray"],
-) -> Float[Tensor, " ray"]:
-    """How far, in s, a ray's weight must move to end at `target`. What passes every sample ends at s = 1.
-
-    That is on the ground for `grounded` rays. For others it is the sky, which is never a cheap place for a point.
-    """
-    middles = (edges[:, 1:] + edges[:, :-1]) / 2
-    target = target.clamp(0, 1)
-    escape = torch.where(grounded, 1 - target, (1 - target).clamp(min=MIN_ESCAPE_COST))
-    return (weights * ((middles - target[:, None]).abs() - escape[:, None])).sum(-1) + escape

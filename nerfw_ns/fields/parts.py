@@ -51,6 +51,32 @@ class Hits(NamedTuple):
     proposal_loss: Float[Tensor, ""] | None = None
 
 
+class Prior(NamedTuple):
+    """What pixels seem to show in their photo alone, each as log odds."""
+
+    movable: Float[Tensor, "ray 1"]
+    """A person, an animal, a vehicle or a bag. It is an occluder unless other photos show it in the same place."""
+    sky: Float[Tensor, "ray 1"]
+    ground: Float[Tensor, "ray 1"]
+    known: Bool[Tensor, "ray 1"]
+    """False if the photo has not been recognised. `sky` and `ground` then mean nothing."""
+
+
+class Expectation(NamedTuple):
+    """Where the rays of a training batch should end, by the sparse points around their pixels."""
+
+    distance: Float[Tensor, " ray"]
+    """0 if the photo saw none."""
+    support: Float[Tensor, " ray"]
+    """From 0 far from any sparse point to 1 beside one."""
+    stray: Bool[Tensor, " ray"]
+    """Whether the ray was moved away from its camera, as `ending.py` explains. Its pixel then counts as masked."""
+    rises: Bool[Tensor, " ray"]
+    """Whether its pixel lies above the horizon."""
+    glance: Float[Tensor, "ray 3"]
+    """The direction for which its surface is coloured. For a few rays that are no strays it is a stray's."""
+
+
 class Sight(NamedTuple):
     """Pixels of training photos, and the static scene in them. No gradient reaches the scene through this."""
 
@@ -59,6 +85,7 @@ class Sight(NamedTuple):
     """(x, y) in [0, 1]², then the photo's width and height."""
     features: Float[Tensor, "ray feature"]
     opacity: Float[Tensor, "ray 1"]
+    prior: Prior | None = None
 
 
 class Likeness(NamedTuple):
@@ -107,8 +134,8 @@ class Step(NamedTuple):
     occlusion: Occlusion | None
     progress: Float[Tensor, ""]
     """How much of the training is done, from 0 to 1."""
-    crowding: Float[Tensor, ""] | None = None
-    """From 0 if occluders cover next to none of the batch, to 1 in a crowded place. None without occluders."""
+    prior: Prior | None = None
+    expected: Expectation | None = None
 
 
 class Batch(NamedTuple):
@@ -259,9 +286,13 @@ class Occluders(Part):
         """The layer as pictures of one photo show it, given the static render. Training never sees this."""
         return layer
 
-    def patch_classifier(self) -> nn.Module | None:
-        """If it has one: from DINOv2's features of a patch to the probability of an occluder. Plates then use it."""
-        return None
+
+class Recognition(Part):
+    """What each training photo seems to show, before it is compared with any other."""
+
+    @abstractmethod
+    def forward(self, photos: Int64[Tensor, " ray"], pixels: Float[Tensor, "ray 4"]) -> Prior:
+        """`pixels` are as in `Sight`."""
 
 
 class Poses(Part):

@@ -12,22 +12,19 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import torch
-import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
 from nerfw_ns.fields.hash_grid import HashGrid
-from nerfw_ns.fields.losses import depth_loss, distortion_loss
+from nerfw_ns.fields.losses import distortion_loss
 from nerfw_ns.fields.networks import ColourNetwork, DensityField
 from nerfw_ns.fields.parts import Batch, Hits, Rays, StaticField, Step, Terms
-from nerfw_ns.fields.photo_grid import read_cells
-from nerfw_ns.fields.sky import may_be_sky
 from nerfw_ns.kernels.beams import CORNERS, GROUND_THICKNESS, SIDE, Beams, Members, Swept, corners_of, middles_of
 from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.kernels.reference import Proposal, TorchBackend
 from nerfw_ns.kernels.spacing import Samples, Spacing, Splits, grid_scale, strides_and_footprints, to_grid
 from nerfw_ns.scene import Scene
-from nerfw_ns.settings import SIZE, OneOf, Positive, Range, Share, Weight
+from nerfw_ns.settings import SIZE, OneOf, Range, Share, Weight
 
 COARSEST_RESOLUTION = 16
 WIDEST = 32.0
@@ -74,33 +71,12 @@ class FieldSettings:
     max_split: Annotated[int, Range(1, 64), SIZE] = 6
     """The most such points. Only the numba backend skips those that a ray does not need, so a GPU is better off with 1
     and more intervals."""
-    near_fog_reach: Share = 0.7
-    """The near-fog term covers this share of the way from a camera to the nearest sparse points."""
-    near_fog_contrast: Positive = 0.05
-    """It falls by a factor of e for so much contrast around the pixel, so that a real pole can form."""
-    guide_until: Positive = 0.3
-    """The guide term fades over this share of the run."""
-    guide_floor: Share = 0.03
-    """What is then left of its weight. It still places a plain wall."""
-    guide_tolerance: Share = 0.05
-    """A ray may end this far from the guide's distance at no cost, in the logarithm of the distance."""
-    guide_early_cost: Share = 0.2
-    """The cost of ending too soon, against too late. It is low, as poles and chairs often have no sparse points."""
-    guide_far_from_points: Share = 0.3
-    """Its weight on pixels far from any sparse point, against those on one."""
 
 
 @dataclass
 class FieldWeights:
-    depth: Weight = 0.04
-    """Pull of rays through sparse points towards those points."""
     distortion: Weight = 5e-4
     """Pull of each ray's weight together."""
-    near_fog: Weight = 0.02
-    """Penalty on half opaque space just before a camera, on plain pixels. The terms that want every ray to end
-    somewhere would otherwise build a wall there, in the first steps."""
-    guide: Weight = 0.01
-    """Pull of all rays towards the distance that the sparse points around them suggest. It fades early in the run."""
     proposal: Weight = 1.0
     """Pull of the proposal grid towards where the field ends each ray."""
 
@@ -112,22 +88,15 @@ class GridField(StaticField):
     radius: Tensor
     mean_demand: Tensor
     """Of the latest training batch."""
-    distance_maps: Tensor
-    support_maps: Tensor
-    open_sky: Tensor
 
     def __init__(self, config: Any, scene: Scene) -> None:
         super().__init__()
         self.config, self.extent = config, 1.0 if scene.bounded else 2.0
         centre, radius, finest = fit_frame(scene)
         self.register_buffer("centre", centre)
-        self.has_clearance = not scene.bounded and len(scene.points) > 0 and config.near_share > 0
         self.usual_spread = float(1 / scene.cameras.fx[: len(scene.train_names)].median())
         self.register_buffer("radius", radius)
         self.register_buffer("mean_demand", torch.ones(()))
-        self.register_buffer("distance_maps", scene.distance_maps.float(), persistent=False)
-        self.register_buffer("support_maps", scene.support_maps.float(), persistent=False)
-        self.register_buffer("open_sky", scene.open_sky, persistent=False)
         finest = round((config.finest_resolution or finest) * self.extent / 2)
         grid = HashGrid(config.levels, config.features_per_level, COARSEST_RESOLUTION, finest, config.log2_entries)
         self.geometry = DensityField(grid, config.hidden_size, self.extent)
@@ -228,13 +197,8 @@ class GridField(StaticField):
         return self.geometry.normals((points - self.centre) / self.radius, backend)
 
     def terms(self, step: Step, batch: Batch) -> Terms:
-        rays, sparse = len(batch.counts), len(batch.distance)
-        distance = F.pad(batch.distance, (0, rays - sparse), value=-1) if sparse else None
-        maps = (self.distance_maps, self.support_maps, self.open_sky)
-        loss, rarity = self.config.loss, rays / max(sparse, 1)
-        terms = _terms(
-            self.config, loss, step, batch, distance, rarity, self.has_clearance, radius=self.radius, maps=maps
-        )
+        loss = self.config.loss
+        terms = {"distortion": _distortion(step.hits.samples.edges, step.hits.weights, float(loss.distortion))}
         if step.hits.proposal_loss is not None:
             terms["proposal"] = loss.proposal * step.hits.proposal_loss
         return terms
@@ -301,46 +265,5 @@ def _encode_directions(directions: Float[Tensor, "ray 3"]) -> Float[Tensor, "ray
 
 
 @fused
-def _terms(
-    settings: Any,
-    loss: FieldWeights,
-    step: Step,
-    batch: Batch,
-    distance: Float[Tensor, " ray"] | None,
-    rarity: float,
-    has_clearance: bool,
-    *,
-    radius: Tensor,
-    maps: tuple[Tensor, Tensor, Tensor],
-) -> Terms:
-    """`distance` is to each ray's sparse point, or −1. There are `rarity` rays for each that has one."""
-    edges, weights = step.hits.samples.edges, step.hits.weights
-    terms = {"distortion": loss.distortion * distortion_loss(edges, weights).mean()}
-    if has_clearance:  # Rays start `near_share` of the way to the nearest sparse points.
-        before = step.hits.samples.distances * settings.near_share < settings.near_fog_reach * step.rays.near[:, None]
-        opacity = (weights * before).sum(-1)
-        plain = ((batch.darkest - batch.brightest).mean(-1) / settings.near_fog_contrast).exp()
-        plain = plain * (batch.counts[:, 0] > 0)
-        terms["near_fog"] = loss.near_fog * (plain * opacity * (1 - opacity)).mean()
-    if distance is not None:
-        pull = depth_loss(edges, weights, step.hits.course.fraction(distance / radius), step.rays.grounded)
-        terms["depth"] = loss.depth * rarity * (pull * batch.counts[:, 0] * (distance >= 0)).mean()
-    fading = (1 - step.progress / settings.guide_until).clamp(min=settings.guide_floor)
-    return terms | {"guide": loss.guide * fading * _guide(settings, step, batch, *maps)}
-
-
-def _guide(
-    settings: FieldSettings, step: Step, batch: Batch, distance_maps: Tensor, support_maps: Tensor, open_sky: Tensor
-) -> Float[Tensor, ""]:
-    """How far the rays that cannot be sky end from the distance that the sparse points around them suggest.
-
-    It raises no PSNR. It is here because without it the pole of `tests/test_places.py` is painted on the wall behind,
-    and because it alone takes depth from a point cloud that does not say which photo saw each point.
-    """
-    expected, support = (read_cells(maps, step) for maps in (distance_maps, support_maps))
-    confidence = settings.guide_far_from_points + (1 - settings.guide_far_from_points) * support
-    confidence = confidence * ((expected * batch.counts[:, 0] > 0) & ~may_be_sky(open_sky, step))
-    beyond = (step.hits.samples.distances / expected.clamp(min=1e-6)[:, None]).log()
-    cost = (beyond.abs() - settings.guide_tolerance).clamp(0, 1)
-    cost = cost * torch.where(beyond < 0, settings.guide_early_cost, 1.0)
-    return (confidence * (1 + (step.hits.weights * (cost - 1)).sum(-1))).mean()
+def _distortion(edges: Tensor, weights: Tensor, weight: float) -> Float[Tensor, ""]:
+    return weight * distortion_loss(edges, weights).mean()

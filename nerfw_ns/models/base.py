@@ -129,10 +129,6 @@ class WildModel(HostedModel):
     def parts(self) -> list[Part]:
         return [child for child in self.children() if isinstance(child, Part)]
 
-    def recogniser(self) -> torch.nn.Module | None:
-        """If the run has learnt one: from a patch's DINOv2 features to the probability that it shows an occluder."""
-        return None
-
     def update_to_step(self, step: int) -> None:
         self.step = step
 

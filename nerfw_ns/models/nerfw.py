@@ -14,8 +14,10 @@ from torch import Tensor, nn
 
 from nerfw_ns.errors import InputError
 from nerfw_ns.fields import parts
+from nerfw_ns.fields.ending import Ending, EndingSettings
+from nerfw_ns.fields.estimate import EstimateSettings
 from nerfw_ns.fields.ground import GroundSettings
-from nerfw_ns.fields.occluders import OccluderSettings, crowding
+from nerfw_ns.fields.occluders import OccluderSettings
 from nerfw_ns.fields.parts import Batch, Likeness, Occlusion, Part, Rays, Sight, Step
 from nerfw_ns.fields.relighting import Lights, LightShare
 from nerfw_ns.fields.sky import SkySettings
@@ -37,6 +39,7 @@ _KINDS = {
     "background": parts.Background,
     "ground": parts.Ground,
     "occluders": parts.Occluders,
+    "recognition": parts.Recognition,
     "poses": parts.Poses,
 }
 
@@ -55,6 +58,8 @@ class Parts(PrintableConfig):
     """The plane on which the photographers stand."""
     occluders: Annotated[str, SIZE] = "nerfw_ns.fields.occluders:TransientField"
     """Passers-by. `--pipeline.model.use-transient False` also switches them off."""
+    recognition: Annotated[str, SIZE] = "nerfw_ns.fields.estimate:PhotoRecognition"
+    """What a pretrained model sees in each photo. Off, nothing is downloaded."""
     poses: Annotated[str, SIZE] = "off"
     """`nerfw_ns.fields.poses:RigidPoses` refines the poses. That helps only if they are rough."""
 
@@ -76,7 +81,9 @@ class Parts(PrintableConfig):
 
 
 @dataclass
-class NerfwModelConfig(OccluderSettings, GroundSettings, SkySettings, FieldSettings, WildModelConfig):
+class NerfwModelConfig(
+    OccluderSettings, EstimateSettings, EndingSettings, GroundSettings, SkySettings, FieldSettings, WildModelConfig
+):
     """Each part declares its own settings, in its own file."""
 
     _target: type = field(default_factory=lambda: NerfwModel)
@@ -113,7 +120,9 @@ class NerfwModel(WildModel):
         self.background: parts.Background | None = self._build("background")
         self.ground: parts.Ground | None = self._build("ground")
         self.occluders: parts.Occluders | None = self._build("occluders") if self.config.use_transient else None
+        self.recognition: parts.Recognition | None = self._build("recognition")
         self.poses = self._build("poses")
+        self.ending = Ending(self.config, self.scene, None if self.ground is None else self.scene.ground)
         self.light_share = LightShare(
             len(self.scene.train_names), self.config.appearance_size, self.config.loss.relighting, self.looks.enabled
         )
@@ -142,9 +151,6 @@ class NerfwModel(WildModel):
             for name, parameters in owned.items():
                 groups.setdefault(name, []).extend(value for value in parameters if value.requires_grad)
         return {name: parameters for name, parameters in groups.items() if parameters}
-
-    def recogniser(self) -> nn.Module | None:
-        return None if self.occluders is None else self.occluders.patch_classifier()
 
     def default_rates(self) -> dict[str, float]:
         return {name: rate for part in self.parts() for name, rate in part.RATES.items()}
@@ -193,10 +199,11 @@ class NerfwModel(WildModel):
         lights: Lights,
         pixels: Tensor | None,
         likeness: Likeness | None = None,
+        glance: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The colour, and the part of it that the surface adds to the bare background."""
         light, on_surfaces = lights
-        surface = self.field.colour(features, directions, on_surfaces)
+        surface = self.field.colour(features, directions if glance is None else glance, on_surfaces)
         with full_precision(features.device):
             behind = float(self.scene.bounded) if self.background is None else self.background(directions, light)
             clouds = (
@@ -210,7 +217,9 @@ class NerfwModel(WildModel):
             return self.response(rgb, opacity, look, pixels), added
 
     def transient_outputs(self, marched: Marched, look: Tensor, photos: Tensor, pixels: Tensor, rgb: Tensor) -> Outputs:
-        occlusion = self._occlude(Sight(photos, pixels, marched["features"], marched["accumulation"]), rgb, True)
+        with self.fusing():
+            prior = None if self.recognition is None else self.recognition(photos, pixels)
+        occlusion = self._occlude(Sight(photos, pixels, marched["features"], marched["accumulation"], prior), rgb, True)
         assert occlusion is not None
         return {name: getattr(occlusion, name) for name in ("rgb_full", "rgb_transient", "transient_alpha", "beta")}
 
@@ -236,6 +245,8 @@ class NerfwModel(WildModel):
         origins, directions, spreads = rays.origins, rays.directions, spreads_of(rays)
         if self.poses is not None:
             origins, directions = self.poses(origins, directions, self.poses.corrections(photos, self.step))
+        prior = None if self.recognition is None else self.recognition(photos, pixels)
+        origins, directions, expected = self.ending.aim(origins, directions, photos, pixels)
         traced = self._aim(origins, directions, near, far, spreads, training=True)
         hits = self.field.trace(traced, self.kernels(), self.step)
         traced = traced._replace(origins=origins.detach(), directions=directions.detach())
@@ -246,20 +257,30 @@ class NerfwModel(WildModel):
             noisy = torch.addcmul(look.view(-1, *noise.shape), noise, self._noise_widths).view_as(look)
         likeness = Likeness(photos, torch.ones_like(near[:, None])) if self.config.use_appearance else None
         lights, price = self.light_share.in_training(noisy, look, hits.course.spread, spreads, self.step)
-        rgb, added = self._shade(hits.features, hits.opacity, traced.directions, noisy, lights, pixels, likeness)
-        occlusion = self._occlude(Sight(photos, pixels, hits.features.detach(), hits.opacity.detach()), rgb)
-        step = Step(traced, hits, photos, pixels, look, rgb, rgb.detach() - added, occlusion, self.progress)
+        rgb, added = self._shade(
+            hits.features, hits.opacity, traced.directions, noisy, lights, pixels, likeness, expected.glance
+        )
+        occlusion = self._occlude(Sight(photos, pixels, hits.features.detach(), hits.opacity.detach(), prior), rgb)
+        step = Step(
+            traced, hits, photos, pixels, look, rgb, rgb.detach() - added, occlusion, self.progress, prior, expected
+        )
         return {"rgb": rgb, "occluded": occlusion and occlusion.transient_alpha, "step": step, "price": price}
 
     def get_loss_dict(
         self, outputs: dict[str, Any], batch: dict[str, Tensor], metrics_dict: Any = None
     ) -> dict[str, Tensor]:
-        step, photos = outputs["step"], Batch.of(batch)
         with self.fusing():
-            if step.occlusion is not None:
-                step = step._replace(crowding=crowding(self.config, step, photos))
-            terms = self.config.loss.terms(step, photos, self.parts())
+            terms = self.config.loss.terms(
+                outputs["step"], Batch.of(_without_strays(outputs, batch)), self.parts(), self.ending
+            )
         return terms | ({"relighting": outputs["price"]} if self.looks.enabled else {})
+
+    def get_metrics_dict(self, outputs: dict[str, Any], batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        return super().get_metrics_dict(outputs, _without_strays(outputs, batch))
+
+
+def _without_strays(outputs: dict[str, Any], batch: dict[str, Tensor]) -> dict[str, Tensor]:
+    return batch | {"counts": batch["counts"].masked_fill(outputs["step"].expected.stray[:, None], 0)}
 
 
 @fused

@@ -1,15 +1,14 @@
-"""What the fast model is trained to do: match the photos, and meet each part's own terms."""
+"""What the fast model is trained to do: match the photos, end its rays where they should, and meet each part's own terms."""
 
 from dataclasses import dataclass
 
 from nerfstudio.configs.base_config import PrintableConfig
 from torch import Tensor
 
-from nerfw_ns.fields.ground import GroundWeights
+from nerfw_ns.fields.ending import Ending, EndingWeights
 from nerfw_ns.fields.losses import clipped_miss
 from nerfw_ns.fields.occluders import OccluderWeights
 from nerfw_ns.fields.parts import Batch, Occluders, Part, Step, Terms
-from nerfw_ns.fields.sky import SkyWeights
 from nerfw_ns.fields.static import FieldWeights
 from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.settings import Weight
@@ -19,7 +18,7 @@ HUBER_DELTA = 0.1
 
 
 @dataclass
-class Objective(SkyWeights, GroundWeights, FieldWeights, OccluderWeights, PrintableConfig):
+class Objective(EndingWeights, FieldWeights, OccluderWeights, PrintableConfig):
     """Weights of the loss's terms. Each part declares its own."""
 
     static_colour: Weight = 1.5
@@ -29,7 +28,7 @@ class Objective(SkyWeights, GroundWeights, FieldWeights, OccluderWeights, Printa
     relighting: Weight = 1e-4
     """Price of the share of a look's light that reaches the field. At 0 even photos in one light keep theirs."""
 
-    def terms(self, step: Step, batch: Batch, parts: list[Part]) -> Terms:
+    def terms(self, step: Step, batch: Batch, parts: list[Part], ending: Ending) -> Terms:
         terms: Terms = {}
         trust = batch.counts
         for part in parts:
@@ -37,6 +36,7 @@ class Objective(SkyWeights, GroundWeights, FieldWeights, OccluderWeights, Printa
                 judged, trusted = part.judge(step, batch)
                 terms, trust = terms | judged, trust * trusted
             terms |= part.terms(step, batch)
+        terms["ending"] = ending(step, batch, trust)
         return terms | _photo_terms(self, step.rgb, batch.image, trust, step.look if step.look.requires_grad else None)
 
 

@@ -20,6 +20,7 @@ from nerfstudio.utils.rich_utils import CONSOLE
 from nerfw_ns.capture.photos import read_header
 from nerfw_ns.capture.records import Photo
 from nerfw_ns.evaluation.scoring import to_uint8
+from nerfw_ns.fields.parts import Recognition
 from nerfw_ns.localization.locator import Locator
 from nerfw_ns.localization.photos import Pixels, read_upright
 from nerfw_ns.plates.alignment import match_light, register
@@ -30,7 +31,7 @@ from nerfw_ns.plates.matting import find_occluders
 from nerfw_ns.plates.photo_files import read_mask
 from nerfw_ns.plates.records import SourceView, TargetView
 from nerfw_ns.plates.source_views import SourceViewFinder, smoothed_depth
-from nerfw_ns.pretrained.dino import MODEL, Dino, load_dino
+from nerfw_ns.pretrained.recogniser import Recogniser, load_recogniser
 from nerfw_ns.rendering.looks import Look
 from nerfw_ns.rendering.opened_run import OpenedRun
 from nerfw_ns.rendering.views import SOLID, rays_of, resized, trained_side, with_longer_side
@@ -137,14 +138,15 @@ class Cleaner:
     def _recognise(self, rgb: np.ndarray) -> Plane | None:
         if self._recogniser is None:
             return None
-        dino, classify = self._recogniser
-        return resize(classify(dino(rgb, _PATCHES)).cpu().numpy(), size_of(rgb))
+        return resize(self._recogniser(rgb, _PATCHES)[0].sigmoid().numpy(), size_of(rgb))
 
     @cached_property
-    def _recogniser(self) -> tuple[Dino, torch.nn.Module] | None:
-        if (classify := self.model.recogniser()) is None:
+    def _recogniser(self) -> Recogniser | None:
+        if not any(isinstance(part, Recognition) for part in self.model.parts()):
             return None
-        dino = load_dino(self.model.device, fetch=True)
-        way = f"are rougher than they could be, because {dino}" if isinstance(dino, str) else f"use features of {MODEL}"
-        CONSOLE.print(f"Mattes {way}.", markup=False, highlight=False, soft_wrap=True)
-        return None if isinstance(dino, str) else (dino, classify)
+        if isinstance(found := load_recogniser(self.model.device, fetch=True), Recogniser):
+            return found
+        CONSOLE.print(
+            f"Mattes can miss parts of people, because {found}.", markup=False, highlight=False, soft_wrap=True
+        )
+        return None

@@ -72,15 +72,20 @@ _OPCODES = (
         "int where",
         "int cast",
     ),
-    *("int places", "int gather", "int gather short", "int store"),
+    *("int places", "int gather", "int gather short", "int gather byte", "int store"),
 )
 (
     _ADD, _SUB, _MUL, _DIV, _MAX, _MIN, _LT, _LE, _NE, _OR, _WHERE, _ABS, _FLOOR, _SQRT, _EXP, _LOG, _SIGMOID,
     _SIN, _COS, _NUMBER, _CAST, _READ, _GATHER, _GATHER_BOOL, _STORE, _STORE_BOOL, _SUM, _SCATTER,
     _I_ADD, _I_SUB, _I_MUL, _I_MAX, _I_MIN, _I_SHIFT, _I_AND, _I_LT, _I_LE, _I_NE, _I_WHERE, _I_CAST,
-    _I_PLACES, _I_GATHER, _I_GATHER_SHORT, _I_STORE,
+    _I_PLACES, _I_GATHER, _I_GATHER_SHORT, _I_GATHER_BYTE, _I_STORE,
 ) = range(len(_OPCODES))  # fmt: skip
-_GATHERS = {torch.bool: "gather bool", torch.int64: "int gather", torch.int32: "int gather short"}
+_GATHERS = {
+    torch.bool: "gather bool",
+    torch.int64: "int gather",
+    torch.int32: "int gather short",
+    torch.int8: "int gather byte",
+}
 _COLUMNS = 8
 """Of an instruction: opcode; the registers of its result and three operands; a tensor, a stride and an offset."""
 
@@ -313,6 +318,9 @@ def _integer_operation(
     elif op == _I_GATHER_SHORT:
         for k in range(size):
             n[k] = at_address(base, np.int32)[offset + i[k]]
+    elif op == _I_GATHER_BYTE:
+        for k in range(size):
+            n[k] = at_address(base, np.int8)[offset + i[k]]
     elif op == _I_STORE:
         for k in range(size):
             at_address(base, np.int64)[offset + (first + k) * stride] = i[k]

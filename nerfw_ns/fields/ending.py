@@ -1,0 +1,178 @@
+"""The one term that says where a ray ends.
+
+Each ray has a distance at which it is expected to end, and a price for ending before it, beyond it, or not at all. The
+prices say how sure that expectation is. A ray that shows the sky has a price for any density instead.
+
+Photos say nothing of the space that they do not look into, and a hash grid fills it with fog. So some rays of each
+batch are *strays*: they come from beside and above their camera, and aim at the point that their pixel shows. They
+have no colour to match, and expect the same end as their pixel, faintly. What no photo holds up gives way to them.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from nerfw_ns.fields.estimate import HORIZON, place_and_sky
+from nerfw_ns.fields.ground import distance_to_plane
+from nerfw_ns.fields.parts import Batch, Expectation, Step
+from nerfw_ns.fields.photo_grid import read_cells
+from nerfw_ns.kernels.fusion import fused
+from nerfw_ns.kernels.spacing import dot
+from nerfw_ns.scene import Scene
+from nerfw_ns.settings import Positive, Range, Share, Weight
+
+
+@dataclass
+class EndingSettings:
+    guide_until: Positive = 0.3
+    """The price of missing a distance that is only guessed fades over this share of the run."""
+    guide_floor: Share = 0.03
+    """What is then left of it. It still places a plain wall."""
+    guide_tolerance: Share = 0.05
+    """A ray may end this far from such a distance for nothing, in the logarithm of the distance."""
+    guide_early_cost: Share = 0.2
+    """The price of ending too soon, against too late. It is low, as poles and chairs often have no sparse points."""
+    guide_plain_contrast: Positive = 0.05
+    """That discount sets in with so much contrast around the pixel. On plain pixels it would let fog form."""
+    guide_far_from_points: Share = 0.3
+    """The price on pixels far from any sparse point, against those on one."""
+    stray_share: Share = 0.04
+    """Of each batch."""
+    stray_reach: Annotated[float, Range(0.0, 10.0)] = 0.4
+    """The standard deviation of a stray's origin from its camera, as a share of the distance to the place."""
+    stray_early: Weight = 0.01
+    stray_late: Weight = 0.005
+    stray_sky: Weight = 0.02
+    glance_share: Share = 0.06
+
+
+@dataclass
+class EndingWeights:
+    """The prices in the `ending` term, by what is known of the ray."""
+
+    depth: Weight = 0.04
+    """Of missing the sparse point that a ray goes through."""
+    guide: Weight = 0.01
+    """Of missing the distance that the sparse points around a pixel suggest."""
+    open_ground: Weight = 0.02
+    """Of ending above the ground, on a pixel that shows the ground."""
+    solid: Weight = 5e-3
+    """Of never ending, on a pixel that shows the place."""
+    clearing: Weight = 0.015
+    """Of density, on a pixel that shows the sky."""
+
+
+class Ending(nn.Module):
+    distance_maps: Tensor
+    support_maps: Tensor
+    open_sky: Tensor
+    plane: Tensor | None
+
+    def __init__(self, config: Any, scene: Scene, plane: Float[Tensor, " 4"] | None) -> None:
+        """`plane` is the ground that stops rays, if any does."""
+        super().__init__()
+        self.config, self.bounded = config, scene.bounded
+        self.register_buffer("distance_maps", scene.distance_maps.float(), persistent=False)
+        self.register_buffer("support_maps", scene.support_maps.float(), persistent=False)
+        self.register_buffer("open_sky", scene.open_sky, persistent=False)
+        self.register_buffer("plane", plane, persistent=False)
+
+    def aim(
+        self, origins: Tensor, directions: Tensor, photos: Tensor, pixels: Tensor
+    ) -> tuple[Float[Tensor, "ray 3"], Float[Tensor, "ray 3"], Expectation]:
+        """A batch's rays with some made strays, and what is expected of each."""
+        share, maps = 0.0 if self.bounded else float(self.config.stray_share), (self.distance_maps, self.support_maps)
+        given = (origins, directions, photos, pixels, torch.rand_like(pixels))
+        return _aim(self.config, *given, share, maps=maps, plane=self.plane)
+
+    def forward(self, step: Step, batch: Batch, trust: Float[Tensor, "ray 1"]) -> Float[Tensor, ""]:
+        """`trust` is the weight of each pixel, which is 0 where it is masked or shows an occluder."""
+        rays, sparse = len(trust), len(batch.distance)
+        distance = nn.functional.pad(batch.distance, (0, rays - sparse)) if sparse else None
+        given = (step, batch, trust, distance, rays / max(sparse, 1), self.bounded)
+        return _ending(self.config, self.config.loss, *given, open_sky=self.open_sky)
+
+
+def ending_cost(
+    distances: Float[Tensor, "ray sample"],
+    weights: Float[Tensor, "ray sample"],
+    expected: Float[Tensor, " ray"],
+    tolerance: Float[Tensor, " ray"],
+    prices: tuple[Tensor, Tensor, Tensor, Tensor],
+) -> Float[Tensor, " ray"]:
+    """Σ_i w_i (early or late) · min(1, |log t_i / expected| − tolerance)₊ + never · T − dense · log T.
+
+    T = 1 − Σ_i w_i is the light that passes every sample. The logarithm keeps its slope once a wall has formed.
+    """
+    early, late, never, dense = prices
+    beyond = (distances / expected.clamp(min=1e-6)[:, None]).log()
+    off = (beyond.abs() - tolerance[:, None]).clamp(0, 1) * torch.where(beyond < 0, early[:, None], late[:, None])
+    passing = 1 - weights.sum(-1)
+    return (weights * off).sum(-1) + never * passing - dense * ((passing + 0.01) / 1.01).log()
+
+
+@fused
+def _aim(
+    settings: EndingSettings, origins: Tensor, directions: Tensor, photos: Tensor, pixels: Tensor,
+    noise: Tensor, share: float, *, maps: tuple[Tensor, Tensor], plane: Tensor | None,
+) -> tuple[Tensor, Tensor, Expectation]:  # fmt: skip
+    distance, support = (read_cells(of, photos, pixels) for of in maps)
+    if plane is not None:
+        distance = torch.minimum(distance, distance_to_plane(plane, origins.detach(), directions.detach()))
+    stray = (noise[:, 3] < share) & (distance > 0)
+    aside = torch.cat([2 * noise[:, :2] - 1, noise[:, 2:3]], -1) * (3**0.5 * settings.stray_reach * distance[:, None])
+    towards = directions.detach() * distance[:, None] - aside
+    reach = dot(towards, towards).sqrt().clamp(min=1e-6)
+    expected = Expectation(
+        torch.where(stray, reach, distance),
+        support,
+        stray,
+        directions[:, 2] > HORIZON,
+        torch.where(
+            ((noise[:, 3] < share + settings.glance_share) & (distance > 0))[:, None],
+            towards / reach[:, None],
+            directions.detach(),
+        ),
+    )
+    origins = torch.where(stray[:, None], origins + aside, origins)
+    return origins, torch.where(stray[:, None], towards / reach[:, None], directions), expected
+
+
+@fused
+def _ending(
+    settings: Any, loss: EndingWeights, step: Step, batch: Batch, trust: Tensor, to_point: Tensor | None,
+    rarity: float, bounded: bool, *, open_sky: Tensor,
+) -> Float[Tensor, ""]:  # fmt: skip
+    """`to_point` is the distance to each ray's sparse point, or 0. There are `rarity` rays for each that has one."""
+    assert step.expected is not None
+    (expected, support, stray, rises, _), grounded, far = step.expected, step.rays.grounded, step.rays.far.detach()
+    place, sky = place_and_sky(settings, step, batch, open_sky[step.photos] | bounded)
+    place, sky = torch.where(rises | bounded, place, 1), sky * (rises | bounded)
+    trust, tolerance = trust[:, 0], settings.guide_tolerance + 0 * expected
+
+    near_points = settings.guide_far_from_points + (1 - settings.guide_far_from_points) * support
+    late = loss.guide * (1 - step.progress / settings.guide_until).clamp(min=settings.guide_floor)
+    late = late * near_points * place * (expected > 0)
+    plain = ((batch.darkest - batch.brightest).mean(-1) / settings.guide_plain_contrast).exp()
+    early = late * (settings.guide_early_cost + (1 - settings.guide_early_cost) * plain)
+    if step.prior is not None:
+        ground = step.prior.ground[:, 0].sigmoid() * (step.prior.known[:, 0] & grounded & ~stray)
+        expected = torch.where(ground > 0.5, far, expected)
+        early = early + loss.open_ground * (2 * ground - 1).clamp(min=0)
+    never, dense = late + loss.solid * place, loss.clearing * sky * ~grounded
+    prices = [trust * price for price in (early, late, never, dense)]
+    if to_point is not None:
+        on_point = (to_point > 0) & ~stray
+        expected, tolerance = torch.where(on_point, to_point, expected), tolerance * ~on_point
+        sure = loss.depth * rarity * batch.counts[:, 0]
+        prices = [torch.where(on_point, k * sure, price) for k, price in zip((0.5, 0.5, 0.25, 0), prices, strict=True)]
+    holds = settings.stray_late * support * place
+    astray = (settings.stray_early, holds, holds, settings.stray_sky * (1 - place))
+    early, late, never, dense = (torch.where(stray, *pair) for pair in zip(astray, prices, strict=True))
+    never = torch.where(grounded, late * ((far / expected.clamp(min=1e-6)).log() - tolerance).clamp(0, 1), never)
+    return ending_cost(
+        step.hits.samples.distances, step.hits.weights, expected, tolerance, (early, late, never, dense)
+    ).mean()
