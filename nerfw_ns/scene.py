@@ -12,10 +12,12 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, UInt8
-from nerfstudio.cameras.cameras import Cameras
+from nerfstudio.cameras.cameras import Cameras, CameraType
 from PIL import Image
 from torch import Tensor
 
+from nerfw_ns.capture.lenses import Lens
+from nerfw_ns.capture.reconstruction import View
 from nerfw_ns.storage import FORMAT_VERSION, save_file
 
 SCENE_FILE = "scene.pt"
@@ -85,6 +87,15 @@ class Scene:
         state: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
         state["cameras"] = {name: getattr(self.cameras, name) for name in _CAMERA_FIELDS}
         save_file({"format_version": FORMAT_VERSION, **state}, run / SCENE_FILE)
+
+
+def view_of(camera: Cameras, width: int, height: int) -> View:
+    """A camera as something that projects points into a picture of this size."""
+    distortion = (0.0,) * 6 if camera.distortion_params is None else tuple(camera.distortion_params.flatten().tolist())
+    fx, cx = (float(value) * width / int(camera.width) for value in (camera.fx, camera.cx))
+    fy, cy = (float(value) * height / int(camera.height) for value in (camera.fy, camera.cy))
+    lens = Lens(width, height, fx, fy, cx, cy, distortion, int(camera.camera_type) == CameraType.FISHEYE.value)
+    return View("", lens, camera.camera_to_worlds.reshape(3, 4).cpu().numpy())
 
 
 def decode_thumbnail(jpeg: UInt8[Tensor, " jpeg"]) -> UInt8[np.ndarray, "height width 3"]:

@@ -21,7 +21,7 @@ from nerfstudio.utils.rich_utils import CONSOLE
 
 from nerfw_ns import host
 from nerfw_ns.capture.photos import load_photo, read_header
-from nerfw_ns.capture.records import Photo
+from nerfw_ns.capture.records import Observations, Photo
 from nerfw_ns.capture.splits import Split
 from nerfw_ns.data.cache import PhotoCache, open_photo_cache
 from nerfw_ns.data.sampler import WildPixelSampler
@@ -186,15 +186,19 @@ class NerfwDataManager(VanillaDataManager):
         _warn(tuple(f"{message} It is left out." for message in cache.unreadable.values()))
         return cache
 
+    @property
+    def observations(self) -> Observations | None:
+        """Only training has them."""
+        return self._parsed["train"][1].observations if self.config.opened_run is None else None
+
     @cached_property
     def train_pixel_sampler(self) -> WildPixelSampler:  # type: ignore[override]
         with exit_on_input_error():
             cache = self._cache
-            observations = self._parsed["train"][1].observations if self.config.opened_run is None else None
             rays, share = self.config.train_num_rays_per_batch, self.config.sparse_share
             training, cameras = self.config.opened_run is None, self.train_dataset.cameras
             candidates = self.config.pixel_candidates if training else 1
-            return WildPixelSampler(cache, cameras, observations, rays, share, self.device, candidates, training)
+            return WildPixelSampler(cache, cameras, self.observations, rays, share, self.device, candidates, training)
 
     def setup_train(self) -> None:
         """The sampler is made on first use, so that commands that need no photos work without them."""

@@ -4,16 +4,18 @@ from collections.abc import Iterable
 from functools import cached_property
 
 import torch
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.utils.rich_utils import CONSOLE
 from rich.progress import track
 from torch import Tensor
 
+from nerfw_ns.capture.records import Observations
 from nerfw_ns.engine import console
 from nerfw_ns.engine.budget import Budget
 from nerfw_ns.engine.pipeline import NerfwPipeline
-from nerfw_ns.fields.parts import Training
+from nerfw_ns.fields.parts import Prior, Recognition, Training
+from nerfw_ns.kernels.reference import TorchBackend
 from nerfw_ns.rendering.views import render_photo, resized, shrunk_into
 
 
@@ -37,6 +39,24 @@ class TrainingRun(Training):
     @property
     def stopping(self) -> bool:
         return self._budget.signals_received > 0
+
+    @property
+    def observations(self) -> Observations | None:
+        return self._pipeline.datamanager.observations
+
+    @property
+    def backend(self) -> TorchBackend:
+        return self._pipeline.model.kernels()
+
+    def prior(self, photo: int, places: Float[Tensor, "ray 2"]) -> Prior | None:
+        model, camera = self._pipeline.model, self._pipeline.scene.camera(photo)
+        if (part := next((part for part in model.parts() if isinstance(part, Recognition)), None)) is None:
+            return None
+        size = torch.cat([camera.width, camera.height], -1).expand(len(places), -1)
+        with model.fusing():
+            return part(
+                torch.full((len(places),), photo, device=model.device), torch.cat([places, size], -1).to(model.device)
+            )
 
     def pixels(self, photo: int, side: int | None = None) -> UInt8[Tensor, "height width 4"]:
         if side is None:

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from nerfw_ns.fields.estimate import HORIZON, place_and_sky
 from nerfw_ns.fields.ground import distance_to_plane
-from nerfw_ns.fields.parts import Batch, Expectation, Step
+from nerfw_ns.fields.parts import Batch, Expectation, Prior, Step
 from nerfw_ns.fields.photo_grid import read_cells
 from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.kernels.spacing import dot
@@ -39,13 +39,15 @@ class EndingSettings:
     """That discount sets in with so much contrast around the pixel. On plain pixels it would let fog form."""
     guide_far_from_points: Share = 0.3
     """The price on pixels far from any sparse point, against those on one."""
+    ground_tolerance: Share = 0.1
+    """As `guide_tolerance`, for the distance to the terrain."""
     stray_share: Share = 0.04
     """Of each batch."""
     stray_reach: Annotated[float, Range(0.0, 10.0)] = 0.4
     """The standard deviation of a stray's origin from its camera, as a share of the distance to the place."""
     stray_early: Weight = 0.01
     stray_late: Weight = 0.005
-    stray_sky: Weight = 0.02
+    stray_sky: Weight = 0.01
     glance_share: Share = 0.06
 
 
@@ -81,11 +83,11 @@ class Ending(nn.Module):
         self.register_buffer("plane", plane, persistent=False)
 
     def aim(
-        self, origins: Tensor, directions: Tensor, photos: Tensor, pixels: Tensor
+        self, origins: Tensor, directions: Tensor, photos: Tensor, pixels: Tensor, prior: Prior | None
     ) -> tuple[Float[Tensor, "ray 3"], Float[Tensor, "ray 3"], Expectation]:
         """A batch's rays with some made strays, and what is expected of each."""
         share, maps = 0.0 if self.bounded else float(self.config.stray_share), (self.distance_maps, self.support_maps)
-        given = (origins, directions, photos, pixels, torch.rand_like(pixels))
+        given = (origins, directions, photos, pixels, prior, torch.rand_like(pixels))
         return _aim(self.config, *given, share, maps=maps, plane=self.plane)
 
     def forward(self, step: Step, batch: Batch, trust: Float[Tensor, "ray 1"]) -> Float[Tensor, ""]:
@@ -116,10 +118,17 @@ def ending_cost(
 
 @fused
 def _aim(
-    settings: EndingSettings, origins: Tensor, directions: Tensor, photos: Tensor, pixels: Tensor,
+    settings: EndingSettings, origins: Tensor, directions: Tensor, photos: Tensor, pixels: Tensor, prior: Prior | None,
     noise: Tensor, share: float, *, maps: tuple[Tensor, Tensor], plane: Tensor | None,
 ) -> tuple[Tensor, Tensor, Expectation]:  # fmt: skip
     distance, support = (read_cells(of, photos, pixels) for of in maps)
+    ground = 0 * support
+    if prior is not None:
+        ground = (2 * prior.ground.sigmoid() - 1).clamp(min=0)[:, 0] * prior.known[:, 0]
+        distance, support = (
+            torch.where(ground > 0, prior.ground_distance[:, 0], distance),
+            torch.maximum(support, ground),
+        )
     if plane is not None:
         distance = torch.minimum(distance, distance_to_plane(plane, origins.detach(), directions.detach()))
     stray = (noise[:, 3] < share) & (distance > 0)
@@ -129,6 +138,7 @@ def _aim(
     expected = Expectation(
         torch.where(stray, reach, distance),
         support,
+        ground,
         stray,
         directions[:, 2] > HORIZON,
         torch.where(
@@ -148,20 +158,24 @@ def _ending(
 ) -> Float[Tensor, ""]:  # fmt: skip
     """`to_point` is the distance to each ray's sparse point, or 0. There are `rarity` rays for each that has one."""
     assert step.expected is not None
-    (expected, support, stray, rises, _), grounded, far = step.expected, step.rays.grounded, step.rays.far.detach()
+    (expected, support, ground, stray, rises, _), grounded, far = (
+        step.expected,
+        step.rays.grounded,
+        step.rays.far.detach(),
+    )
     place, sky = place_and_sky(settings, step, batch, open_sky[step.photos] | bounded)
     place, sky = torch.where(rises | bounded, place, 1), sky * (rises | bounded)
-    trust, tolerance = trust[:, 0], settings.guide_tolerance + 0 * expected
+    trust, tolerance = (
+        trust[:, 0],
+        settings.guide_tolerance + (settings.ground_tolerance - settings.guide_tolerance) * (ground > 0),
+    )
 
     near_points = settings.guide_far_from_points + (1 - settings.guide_far_from_points) * support
     late = loss.guide * (1 - step.progress / settings.guide_until).clamp(min=settings.guide_floor)
     late = late * near_points * place * (expected > 0)
     plain = ((batch.darkest - batch.brightest).mean(-1) / settings.guide_plain_contrast).exp()
     early = late * (settings.guide_early_cost + (1 - settings.guide_early_cost) * plain)
-    if step.prior is not None:
-        ground = step.prior.ground[:, 0].sigmoid() * (step.prior.known[:, 0] & grounded & ~stray)
-        expected = torch.where(ground > 0.5, far, expected)
-        early = early + loss.open_ground * (2 * ground - 1).clamp(min=0)
+    early, late = early + loss.open_ground * ground, late + loss.open_ground * ground
     never, dense = late + loss.solid * place, loss.clearing * sky * ~grounded
     prices = [trust * price for price in (early, late, never, dense)]
     if to_point is not None:

@@ -25,8 +25,10 @@ from torch import Tensor
 from nerfw_ns.fields.losses import clipped_miss, ramp
 from nerfw_ns.fields.parts import Batch, Prior, Recognition, Step, Training
 from nerfw_ns.fields.photo_grid import read_grids
+from nerfw_ns.fields.terrain import NO_GROUND, fit_terrain
 from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.pretrained.recogniser import KINDS, Recogniser, load_recogniser
+from nerfw_ns.rays import RayCaster
 from nerfw_ns.scene import Scene
 from nerfw_ns.settings import Positive, Range, Share
 
@@ -75,14 +77,15 @@ class PhotoRecognition(Recognition):
     PATCHES = (130, 1000)
     """The least and the most of a photo. A run that cannot afford the least for all photos recognises only some."""
     maps: Int8[Tensor, "kind photo row column"]
+    """The log odds of each of `KINDS`, and the logarithm of the distance to the ground."""
     done: Bool[Tensor, " photo"]
 
     def __init__(self, config: Any, scene: Scene) -> None:
         super().__init__()
         photos = len(scene.train_names)
         cells = min(max(math.isqrt(2**23 // photos), 32), 112)
-        self.config, self._due = config, True
-        self.register_buffer("maps", torch.zeros(len(KINDS), photos, cells, cells, dtype=torch.int8))
+        self.config, self.scene, self._due = config, scene, True
+        self.register_buffer("maps", torch.zeros(len(KINDS) + 1, photos, cells, cells, dtype=torch.int8))
         self.register_buffer("done", torch.zeros(photos, dtype=torch.bool))
         self.maps[0] = round(STORED_STEPS * UNRECOGNISED)
         self._steps = 0
@@ -111,20 +114,44 @@ class PhotoRecognition(Recognition):
         photos = [run.photos[at] for at in chosen if not self.done[run.photos[at]]]
         if photos and isinstance(recogniser := load_recogniser(self.maps.device), Recogniser):
             for photo in run.track(photos, "Recognising sky, ground and passers-by"):
-                if run.stopping:  # A resumed run does the rest.
+                if run.stopping:  # A resumed run starts again.
                     return
-                self.note(photo, recogniser(run.pixels(photo)[..., :3].numpy(), patches))
+                odds = recogniser(run.pixels(photo)[..., :3].numpy(), patches)[None]
+                self.maps[:-1, photo] = _stored(
+                    F.interpolate(odds, self.maps.shape[2:], mode="bilinear", antialias=True)[0]
+                )
+            self._place_the_ground(run, photos)
+            self.done[photos] = True
 
-    def note(self, photo: int, odds: Float[Tensor, "kind row column"]) -> None:
-        odds = F.interpolate(odds[None], self.maps.shape[2:], mode="bilinear", antialias=True)[0]
-        self.maps[:, photo] = (STORED_STEPS * odds.clamp(-MOST_ODDS, MOST_ODDS)).round()
-        self.done[photo] = True
+    def _place_the_ground(self, run: Training, photos: list[int]) -> None:
+        """A pixel stays ground only where the terrain is known."""
+        cameras, maps, terrain = self.scene.cameras[: len(self.done)], self.maps.cpu(), None
+        cast, sizes = RayCaster(cameras), torch.cat([cameras.width, cameras.height], -1)
+        if (seen := run.observations) is not None:
+            on_ground = read_grids(maps[2:3], seen.photo, seen.pixel / sizes[seen.photo])[:, 0] > 0
+            origins, directions, _ = cast(seen.photo[on_ground], seen.pixel[on_ground])
+            points = origins + directions * seen.distance[on_ground, None]
+            terrain = fit_terrain(points, origins, cameras.camera_to_worlds[:, :, 3])
+        for photo in photos:
+            ground, distances = maps[2, photo], torch.full(maps.shape[2:], NO_GROUND)
+            cells = F.max_pool2d(ground[None].float(), 3, 1, 1)[0] > 0
+            if terrain is not None and cells.any():
+                pixels = cells.nonzero().flip(-1) / (len(cells) - 1) * sizes[photo]
+                origins, directions, _ = cast(torch.full((len(pixels),), photo), pixels)
+                distances[cells] = terrain.distances(origins[0], directions)
+            ground[F.max_pool2d(distances[None], 3, 1, 1)[0] == NO_GROUND] = round(-STORED_STEPS * MOST_ODDS)
+            maps[3, photo] = _stored(distances.log())
+        self.maps.copy_(maps)
+
+
+def _stored(values: Float[Tensor, "*cell"]) -> Int8[Tensor, "*cell"]:
+    return (STORED_STEPS * values.clamp(-MOST_ODDS, MOST_ODDS)).round().to(torch.int8)
 
 
 @fused
 def _read(photos: Tensor, pixels: Tensor, *, maps: Tensor, done: Tensor) -> Prior:
-    movable, sky, ground = (read_grids(maps, photos, pixels[:, :2]) / STORED_STEPS).split(1, -1)
-    return Prior(movable, sky, ground, done[photos][:, None])
+    movable, sky, ground, log_distance = (read_grids(maps, photos, pixels[:, :2]) / STORED_STEPS).split(1, -1)
+    return Prior(movable, sky, ground, log_distance.exp(), done[photos][:, None])
 
 
 def layer_odds(prior: Prior | None) -> Float[Tensor, "ray 1"] | float:

@@ -14,6 +14,7 @@ from jaxtyping import Bool, Float, Int64, UInt8
 from nerfstudio.cameras.rays import RayBundle
 from torch import Tensor, nn
 
+from nerfw_ns.capture.records import Observations
 from nerfw_ns.kernels.beams import Swept
 from nerfw_ns.kernels.reference import TorchBackend
 from nerfw_ns.kernels.spacing import Samples, Spacing
@@ -52,14 +53,16 @@ class Hits(NamedTuple):
 
 
 class Prior(NamedTuple):
-    """What pixels seem to show in their photo alone, each as log odds."""
+    """What pixels seem to show in their photo alone, the first three as log odds."""
 
     movable: Float[Tensor, "ray 1"]
     """A person, an animal, a vehicle or a bag. It is an occluder unless other photos show it in the same place."""
     sky: Float[Tensor, "ray 1"]
     ground: Float[Tensor, "ray 1"]
+    ground_distance: Float[Tensor, "ray 1"]
+    """Where the ray comes down on the ground, if it shows that."""
     known: Bool[Tensor, "ray 1"]
-    """False if the photo has not been recognised. `sky` and `ground` then mean nothing."""
+    """False if the photo has not been recognised. Only `movable` then means anything."""
 
 
 class Expectation(NamedTuple):
@@ -69,6 +72,8 @@ class Expectation(NamedTuple):
     """0 if the photo saw none."""
     support: Float[Tensor, " ray"]
     """From 0 far from any sparse point to 1 beside one."""
+    ground: Float[Tensor, " ray"]
+    """The belief that its pixel shows the ground. If there is any, the distance is the terrain's."""
     stray: Bool[Tensor, " ray"]
     """Whether the ray was moved away from its camera, as `ending.py` explains. Its pixel then counts as masked."""
     rises: Bool[Tensor, " ray"]
@@ -172,6 +177,16 @@ class Training(Protocol):
     @property
     def stopping(self) -> bool:
         """Whether the user has asked it to stop, so that long work should return."""
+
+    @property
+    def observations(self) -> Observations | None:
+        """Where the photos saw sparse points, if that is known."""
+
+    @property
+    def backend(self) -> TorchBackend: ...
+
+    def prior(self, photo: int, places: Float[Tensor, "ray 2"]) -> Prior | None:
+        """At (x, y) in [0, 1]² of a photo. None if the model has no `Recognition`."""
 
     def pixels(self, photo: int, side: int | None = None) -> UInt8[Tensor, "height width 4"]:
         """A photo at its training size, or with this longer side. The fourth channel is 0 where it is masked."""

@@ -19,7 +19,7 @@ def read_grids(
             for row in (top, top + 1)
             for column in (left, left + 1)
         ]
-        upper, lower = (torch.lerp(*corners[at : at + 2], (x - left)[:, None]) for at in (0, 2))
+        upper, lower = (torch.lerp(corners[at], corners[at + 1], (x - left)[:, None]) for at in (0, 2))
         return torch.lerp(upper, lower, (y - top)[:, None])
     down = (photos * rows + places[:, 1] * (rows - 1)) * (2 / (count * rows - 1)) - 1
     at = torch.stack([2 * places[:, 0] - 1, down], -1)[None, None]

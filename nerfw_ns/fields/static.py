@@ -12,13 +12,15 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
 from nerfw_ns.fields.hash_grid import HashGrid
 from nerfw_ns.fields.losses import distortion_loss
 from nerfw_ns.fields.networks import ColourNetwork, DensityField
-from nerfw_ns.fields.parts import Batch, Hits, Rays, StaticField, Step, Terms
+from nerfw_ns.fields.parts import Batch, Hits, Rays, StaticField, Step, Terms, Training
+from nerfw_ns.fields.thin import Seeds, compare_photos, find_thin_things
 from nerfw_ns.kernels.beams import CORNERS, GROUND_THICKNESS, SIDE, Beams, Members, Swept, corners_of, middles_of
 from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.kernels.reference import Proposal, TorchBackend
@@ -33,6 +35,8 @@ DIRECTION_GAIN = 3.0
 """On the encoded direction, which would otherwise be drowned by the features."""
 SEE_THROUGH = 0.01
 """Added to the opacity by which a ray's features are divided."""
+PLANTING_STEPS, PLANTING_RATE, PLANTING_COLOUR = 50, 0.04, 100.0
+"""Of the fit in `GridField.plant`: Adam's steps and rate, and the weight of the colours' squared error."""
 
 
 @dataclass
@@ -71,6 +75,10 @@ class FieldSettings:
     max_split: Annotated[int, Range(1, 64), SIZE] = 6
     """The most such points. Only the numba backend skips those that a ray does not need, so a GPU is better off with 1
     and more intervals."""
+    thin_search_at: Share = 0.15
+    """The share of the run after which thin things that the field has missed are looked for, once."""
+    thin_search_pixels: Annotated[int, Range(0)] = 2500
+    """The search may render so many pixels for each step of the run. At 0 there is none."""
 
 
 @dataclass
@@ -91,6 +99,7 @@ class GridField(StaticField):
 
     def __init__(self, config: Any, scene: Scene) -> None:
         super().__init__()
+        self.scene, self._progress = scene, 1.0
         self.config, self.extent = config, 1.0 if scene.bounded else 2.0
         centre, radius, finest = fit_frame(scene)
         self.register_buffer("centre", centre)
@@ -195,6 +204,50 @@ class GridField(StaticField):
 
     def normals(self, points: Tensor, backend: TorchBackend) -> Tensor:
         return self.geometry.normals((points - self.centre) / self.radius, backend)
+
+    def after_step(self, run: Training) -> None:
+        before, self._progress = self._progress, run.progress
+        if before < self.config.thin_search_at <= run.progress and run.steps is not None:
+            comparisons = compare_photos(run, self.scene, self.config.thin_search_pixels * run.steps)
+            if comparisons and len((seeds := find_thin_things(comparisons)).points):
+                self.plant(Seeds(*(part.to(self.centre) for part in seeds)), run.backend)
+
+    @torch.enable_grad()
+    def plant(self, seeds: Seeds, backend: TorchBackend) -> None:
+        """Make the field solid at these points, in their colours, and have rays read it there.
+
+        Only the finer half of the levels changes. Training then grows what is right, and clears what is not.
+        """
+        grid, points = self.geometry.grid, (seeds.points - self.centre) / self.radius
+        widths = seeds.widths / self.radius
+        solid = -(widths * 2 * self.extent * grid_scale(points, self.extent)).log()
+        fine = (torch.arange(grid.layout.levels, device=points.device) >= grid.layout.levels // 2)[:, None]
+        table, look = grid.table.detach().requires_grad_(), points.new_zeros(1, self.config.appearance_size)
+        adam, random = torch.optim.Adam([table], PLANTING_RATE, fused=True), torch.Generator().manual_seed(0)
+        for _ in range(PLANTING_STEPS):
+            jittered = points + widths[:, None] * (torch.rand(points.shape, generator=random).to(points) - 0.5)
+            encoded = backend.encode(to_grid(jittered, self.extent), table, grid.layout)
+            hidden, log_density = self.geometry.network().evaluate(
+                torch.where(fine, encoded, encoded.detach()).flatten(1)
+            )
+            miss = self.colour(hidden, seeds.directions, look) - seeds.colours
+            loss = F.softplus(solid - log_density).mean() + PLANTING_COLOUR * miss.square().mean()
+            (table.grad,) = torch.autograd.grad(loss, table)
+            adam.step()
+        cells = self.config.proposal_resolution
+        corners = torch.cartesian_prod(*[torch.arange(2, device=points.device)] * 3)
+        x, y, z = (
+            ((to_grid(points, self.extent) * (cells - 1)).long()[:, None] + corners).clamp(max=cells - 1).unbind(-1)
+        )
+        self.proposal.data[z, y, x] = self.proposal.data[z, y, x].clamp(min=math.log(cells / (2 * self.extent)))
+        print(
+            "PLANT",
+            len(points),
+            float(loss),
+            float(miss.square().mean()),
+            float((solid - log_density).mean()),
+            file=__import__("sys").stderr,
+        )
 
     def terms(self, step: Step, batch: Batch) -> Terms:
         loss = self.config.loss

@@ -246,7 +246,7 @@ class NerfwModel(WildModel):
         if self.poses is not None:
             origins, directions = self.poses(origins, directions, self.poses.corrections(photos, self.step))
         prior = None if self.recognition is None else self.recognition(photos, pixels)
-        origins, directions, expected = self.ending.aim(origins, directions, photos, pixels)
+        origins, directions, expected = self.ending.aim(origins, directions, photos, pixels, prior)
         traced = self._aim(origins, directions, near, far, spreads, training=True)
         hits = self.field.trace(traced, self.kernels(), self.step)
         traced = traced._replace(origins=origins.detach(), directions=directions.detach())

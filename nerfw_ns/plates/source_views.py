@@ -8,16 +8,16 @@ import cv2
 import numpy as np
 import torch
 from jaxtyping import Float, UInt8
-from nerfstudio.cameras.cameras import Cameras, CameraType
+from nerfstudio.cameras.cameras import Cameras
 from torch import Tensor
 
-from nerfw_ns.capture.lenses import Lens
 from nerfw_ns.capture.reconstruction import View
 from nerfw_ns.errors import InputError
 from nerfw_ns.plates.filters import Mask, Picture, Plane, dilate, sample, size_of
 from nerfw_ns.plates.records import SourceView
 from nerfw_ns.rendering.opened_run import OpenedRun
-from nerfw_ns.rendering.views import SOLID, render_photo, shrunk_into, with_longer_side
+from nerfw_ns.rendering.views import SOLID, render_photo, with_longer_side
+from nerfw_ns.scene import view_of
 
 
 @dataclass(frozen=True)
@@ -127,12 +127,7 @@ class SourceViewFinder:
 
 def _view_of(camera: Cameras) -> View:
     """1,000 pixels long, so that the widths of pixels can be compared between photos of any size."""
-    camera = shrunk_into(camera, 1000, 1000)
-    distortion = (0.0,) * 6 if camera.distortion_params is None else tuple(camera.distortion_params.flatten().tolist())
-    fx, fy, cx, cy = (float(value) for value in (camera.fx, camera.fy, camera.cx, camera.cy))
-    fisheye = int(camera.camera_type) == CameraType.FISHEYE.value
-    lens = Lens(int(camera.width), int(camera.height), fx, fy, cx, cy, distortion, fisheye)
-    return View("", lens, camera.camera_to_worlds.reshape(3, 4).cpu().numpy())
+    return view_of(camera, *with_longer_side((int(camera.width), int(camera.height)), 1000))
 
 
 def _towards(view: View, points: Float[np.ndarray, "point 3"]) -> tuple[np.ndarray, np.ndarray]:
