@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.utils.rich_utils import CONSOLE
+from scipy.special import expit
 
 from nerfw_ns.capture.photos import read_header
 from nerfw_ns.capture.records import Photo
@@ -38,8 +39,8 @@ from nerfw_ns.rendering.views import SOLID, rays_of, resized, trained_side, with
 
 _WORKING_SIDE = 640
 """The longer side at which the matte and the filling are worked out, unless the photo is smaller."""
-_PATCHES = 1400
-"""About how many patches of the photo the recogniser sees."""
+_PATCHES, _RECOGNISED_SIDE = 2400, 1024
+"""About how many patches of the photo the recogniser sees, and the most pixels along it that it is handed."""
 _SECOND_DOUBT = 0.6
 """Suspected occluders are left out of the first match of the light, and lose this share of their say in the second."""
 
@@ -126,8 +127,12 @@ class Cleaner:
     def _align(self, photo: InputPhoto, rendered: _Rendered, asked: Mask) -> tuple[TargetView, list[SourceView]]:
         """The render and the source views are matched to the parts of the photo that are least in doubt."""
         small = resize(photo.pixels, size_of(asked))[..., :3]
-        rgb, recognised, transient = small / np.float32(255), self._recognise(small), rendered.transient
-        doubt = np.max([transient, asked, transient if recognised is None else recognised], 0)
+        rgb, recognised, transient = (
+            small / np.float32(255),
+            self._recognise(photo.pixels, size_of(asked)),
+            rendered.transient,
+        )
+        doubt = np.max([transient, asked, transient if recognised is None else expit(recognised)], 0)
         # The ground between people is in doubt too, and gets a say once the light is roughly right.
         render = match_light(match_light(rendered.rgb, rgb, 1 - doubt), rgb, (1 - _SECOND_DOUBT * doubt) * ~asked)
         guide = rgb + dilate(doubt, 2) * (render - rgb)
@@ -135,10 +140,12 @@ class Cleaner:
         target = TargetView(rgb, render, rendered.opacity, transient, recognised)
         return target, [register(source, guide, render) for source in warped]
 
-    def _recognise(self, rgb: np.ndarray) -> Plane | None:
+    def _recognise(self, pixels: Pixels, size: tuple[int, int]) -> Plane | None:
         if self._recogniser is None:
             return None
-        return resize(self._recogniser(rgb, _PATCHES)[0].sigmoid().numpy(), size_of(rgb))
+        side = min(_RECOGNISED_SIDE, max(size_of(pixels)))
+        rgb = resize(pixels, with_longer_side(size_of(pixels), side))[..., :3]
+        return resize(self._recogniser(rgb, _PATCHES)[0].numpy(), size)
 
     @cached_property
     def _recogniser(self) -> Recogniser | None:

@@ -1,7 +1,7 @@
-"""Where a photo shows something that neither the render nor any source view shows.
+"""A photo's matte: the estimate of `fields/estimate.py`, taken again pixel by pixel.
 
-Several cues add up to the log odds of an occluder at each pixel. A filter that stops at the photo's edges pools them,
-and a patch is kept only if a part of it is certain.
+The prior is the recogniser's, with more patches than training could afford. The evidence is the transient layer, and
+how far the render and the source views each fail to explain the photo. A recognised figure goes or stays whole.
 """
 
 from dataclasses import dataclass
@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from nerfw_ns.plates.filters import Mask, Picture, Plane, blur, grey, guided, size_of, weighted_blur
+from nerfw_ns.fields.estimate import UNRECOGNISED
+from nerfw_ns.plates.filters import Mask, Picture, Plane, blur, grey, guided, size_of
 from nerfw_ns.plates.records import SourceView, TargetView
 
 
@@ -23,37 +24,25 @@ class Cue:
 
 @dataclass(frozen=True)
 class MatteSettings:
-    """Lengths are in pixels, and colours run from 0 to 1."""
+    """Lengths are in pixels, and colours run from 0 to 1.
 
-    residual: Cue = Cue(2.1, floor=0.005)
+    The weights are those of a logistic regression on real crowds, pasted figures and an empty room.
+    """
+
+    residual: Cue = Cue(1.8, floor=0.005)
     """How far the photo is from the render or the source view that is most like it."""
-    hue: Cue = Cue(1.6, floor=0.02)
+    hue: Cue = Cue(1.0, floor=0.02)
     """How far its hue is from the render's. Light and shadow change that least."""
-    disagreement: Cue = Cue(-0.3, floor=0.01)
-    """How far the source views are from the render themselves, as in foliage."""
-    recognised: Cue = Cue(0.9, floor=0.01)
-    """The recogniser's odds."""
-    recognised_range: tuple[float, float] = (-3, 1)
-    """Its log odds are capped: the recogniser cannot place an outline, so it never decides alone."""
-    texture_weight: float = 0.6
-    """Of how much rougher or smoother the photo is than the source views, as a log ratio."""
-    most_texture: float = 1.2
-    """A larger ratio says no more."""
-    plainness_weight: float = 5.0
-    """Of how much smoother it is than its own blur explains. Clothes before a hedge may differ in nothing else."""
-    least_plainness: float = 0.5
-    """The log ratio from which that counts."""
-    plainness_recognised: float = 0.05
-    """It counts in full only where the recogniser gives at least this probability."""
-    correlation_weight: float = -2.5
+    correlation_weight: float = -3.4
     """Of the best correlation of its detail with the render's or a source view's."""
-    transient_weight: float = 1.3
+    transient_weight: float = 2.5
     """Of the opacity of its transient layer."""
-    bias: float = 6.6
+    prior_weight: float = 0.6
+    most_prior: float = 1.0
+    """Of the recogniser's log odds, which are capped: a statue is recognised as surely as a passer-by."""
+    bias: float = 6.4
     """Added to the log odds."""
-    bias_without_recogniser: float = 8.15
-    """The same for a run that has none."""
-    sky_penalty: float = 1.5
+    sky_penalty: float = 1.7
     """Taken off them in the sky, whose clouds no other photo shares."""
 
     cue_blur: float = 1.5
@@ -62,12 +51,15 @@ class MatteSettings:
     """Added to both sides of a ratio of colours, because the hue of a dark one is noise."""
     noise_black: float = 0.05
     """Errors are measured against the square root of the brightness plus this."""
-    render_weight: float = 0.01
-    """Of the render in a mean over the source views. It decides only where none of them is clear."""
     detail_band: tuple[float, float] = (0.7, 2.5)
     """Detail is the difference of two Gaussians with these standard deviations."""
     detail_window: float = 3
     """The standard deviation over which its strength and its correlation are measured."""
+
+    figure: float = -1.9
+    """A figure is a connected region with recognised log odds above this. It is low, to take in hair and shoes."""
+    figure_share: float = 0.25
+    """It goes if the evidence is against the place in this share of it. In a passer-by that is most, in a statue none."""
 
     pooling: float = 4 / 640
     """The guided filter's standard deviation, as a share of the longer side."""
@@ -92,35 +84,35 @@ SETTINGS = MatteSettings()
 
 def find_occluders(target: TargetView, sources: list[SourceView]) -> Mask:
     """The render and the source views must be in the photo's light."""
-    odds = _log_odds(target, sources)
+    odds = evidence = _evidence(target, sources)
+    figures = np.zeros_like(evidence, bool)
+    if target.recognised is not None:
+        figures = _with_cores(target.recognised > SETTINGS.figure, evidence > 0, SETTINGS.figure_share)
+        odds = evidence + SETTINGS.prior_weight * target.recognised.clip(UNRECOGNISED, SETTINGS.most_prior)
     pooling = max(SETTINGS.cue_blur, SETTINGS.pooling * max(size_of(odds)))
     votes = guided(np.tanh(odds / 2).astype(np.float32), target.rgb, pooling, SETTINGS.edge)
     certain, rim = blur(odds, SETTINGS.cue_blur) > SETTINGS.certain, SETTINGS.rim
     certain[:rim] = certain[-rim:] = certain[:, :rim] = certain[:, -rim:] = False
-    patches, count = ndimage.label(votes[..., 0] > SETTINGS.suspect, np.ones((3, 3)))
-    areas, cores = (np.bincount(patches.ravel(), weights, count + 1) for weights in (None, certain.ravel()))
-    kept = cores > np.maximum(SETTINGS.certain_pixels, SETTINGS.certain_share * areas)
-    kept[0] = False
-    holes, _ = ndimage.label(~kept[patches])
-    small = np.bincount(holes.ravel()) < SETTINGS.smallest_hole * holes.size
-    return (kept[patches] | small[holes])[..., None]
+    found = figures | _with_cores(votes > SETTINGS.suspect, certain, SETTINGS.certain_share)
+    holes, _ = ndimage.label(~found)
+    return found | (np.bincount(holes.ravel()) < SETTINGS.smallest_hole * holes.size)[holes]
 
 
-def _log_odds(target: TargetView, sources: list[SourceView]) -> Plane:
-    photo, render, recognised = target.rgb, target.render, target.recognised
+def _with_cores(mask: Mask, cores: Mask, share: float) -> Mask:
+    """The connected regions of which more than this share are `cores`."""
+    regions, count = ndimage.label(mask, np.ones((3, 3, 3)))
+    areas, inside = (np.bincount(regions.ravel(), weights, count + 1) for weights in (None, cores.ravel()))
+    return mask & (inside > np.maximum(SETTINGS.certain_pixels, share * areas))[regions]
+
+
+def _evidence(target: TargetView, sources: list[SourceView]) -> Plane:
+    """The log odds of an occluder, before the prior."""
+    photo, render = target.rgb, target.render
     others = [render, *(source.rgb for source in sources)]
     clear = [np.ones_like(target.opacity), *(source.clear for source in sources)]
 
-    def mean_over_views(values: list[Plane]) -> Plane:
-        weights = [SETTINGS.render_weight * clear[0], *clear[1:]]
-        total = np.sum(weights, 0)
-        return weighted_blur(np.sum(np.multiply(weights, values), 0) / total, np.minimum(total, 1), 2)
-
     def term(cue: Cue, value: Plane, unit: Plane | float = 1) -> Plane:
         return cue.weight * np.log((value + cue.floor) / unit)
-
-    bias = SETTINGS.bias_without_recogniser if recognised is None else SETTINGS.bias
-    odds = bias - SETTINGS.sky_penalty * (1 - target.opacity)
 
     noise = np.sqrt(grey(blur(photo, 2)) + SETTINGS.noise_black)
     residuals = [
@@ -128,24 +120,12 @@ def _log_odds(target: TargetView, sources: list[SourceView]) -> Plane:
         for other, its in zip(others, clear, strict=True)
     ]
     ratios = blur(np.log((photo + SETTINGS.hue_black) / (render.clip(0) + SETTINGS.hue_black)), SETTINGS.cue_blur)
+    (detail, strength), theirs = _detail(photo), map(_detail, others)
+    correlations = [blur(detail * other, SETTINGS.detail_window) / (strength * its) for other, its in theirs]
+    odds = SETTINGS.bias - SETTINGS.sky_penalty * (1 - target.opacity) + SETTINGS.transient_weight * target.transient
     odds = odds + term(SETTINGS.residual, np.min(residuals, 0), noise)
     odds = odds + term(SETTINGS.hue, grey(abs(ratios - grey(ratios))))
-    odds = odds + term(SETTINGS.disagreement, mean_over_views([grey(abs(other - render)) for other in others]), noise)
-
-    (detail, strength), theirs = _detail(photo), [_detail(other) for other in others]
-    smoother = mean_over_views([np.log(its) for _, its in theirs]) - np.log(strength)
-    odds = odds + SETTINGS.texture_weight * np.minimum(abs(smoother), SETTINGS.most_texture)
-    if recognised is not None:
-        plainness = (smoother - max(np.median(smoother), 0) - SETTINGS.least_plainness).clip(0, 1) * target.opacity
-        odds = odds + SETTINGS.plainness_weight * (plainness * (recognised / SETTINGS.plainness_recognised).clip(0, 1))
-    correlations = [blur(detail * other, SETTINGS.detail_window) / (strength * its) for other, its in theirs]
-    odds = odds + SETTINGS.correlation_weight * np.max(np.multiply(clear, correlations), 0)
-
-    odds = odds + SETTINGS.transient_weight * target.transient
-    if recognised is not None:
-        weight, floor = SETTINGS.recognised.weight, SETTINGS.recognised.floor
-        odds = odds + weight * np.log((recognised + floor) / (1 + floor - recognised)).clip(*SETTINGS.recognised_range)
-    return odds
+    return odds + SETTINGS.correlation_weight * np.max(np.multiply(clear, correlations), 0)
 
 
 def _detail(picture: Picture) -> tuple[Plane, Plane]:

@@ -14,7 +14,7 @@ class TargetView(NamedTuple):
     transient: Plane
     """The opacity of the photo's transient layer, or 0 if it has none."""
     recognised: Plane | None
-    """The recogniser's probability of an occluder, if the run has a recogniser."""
+    """The recogniser's log odds of something movable, if there is a recogniser."""
 
 
 class SourceView(NamedTuple):

@@ -13,6 +13,8 @@ KINDS = ("movable", "sky", "ground")
 """People, their animals, vehicles and bags; the open sky; and roads, paving and floors."""
 CELLS_PER_PATCH = 4
 """Along each side."""
+_LEAST_PATCH = 7
+"""In pixels. A picture that is enlarged further shows no more."""
 HEAD_FILE = Path(__file__).with_name("recogniser.safetensors")
 
 
@@ -39,6 +41,7 @@ class Recogniser:
     @torch.no_grad()
     def __call__(self, picture: UInt8[np.ndarray, "height width 3"], patches: int) -> Float[Tensor, "kind row column"]:
         """The log odds of each of `KINDS`, on the CPU. Its time goes with the number of patches."""
+        patches = min(patches, picture[..., 0].size // _LEAST_PATCH**2)
         return self.head(self.dino(picture, patches)[None])[0].cpu()
 
 
