@@ -30,9 +30,6 @@ def run_rank(rank, scene, folder, steps, settings, mischief, backend):
     try:
         config = config_for(scene, folder / f"rank{rank}", LATE + steps, rays=64, backend=backend, levels=2, **TINY)
         config.pipeline.model.proposal_interval = 2
-        config.pipeline.model.recogniser_start = (
-            1.0  # It would render photos, which takes Triton's interpreter minutes.
-        )
         vars(config).update(settings)
         torch.manual_seed(rank)
         trainer = config.setup(local_rank=rank, world_size=2)

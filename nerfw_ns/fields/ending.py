@@ -6,13 +6,14 @@ prices say how sure that expectation is. A ray that shows the sky has a price fo
 Photos say nothing of the space that they do not look into, and a hash grid fills it with fog. So some rays of each
 batch are *strays*: they come from beside and above their camera, and aim at the point that their pixel shows. They
 have no colour to match, and expect the same end as their pixel, faintly. What no photo holds up gives way to them.
+As many other rays stay where they are, but are coloured for a stray's direction, so that the colours hold from there.
 """
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from nerfw_ns.fields.estimate import HORIZON, place_and_sky
@@ -45,10 +46,6 @@ class EndingSettings:
     """Of each batch."""
     stray_reach: Annotated[float, Range(0.0, 10.0)] = 0.4
     """The standard deviation of a stray's origin from its camera, as a share of the distance to the place."""
-    stray_early: Weight = 0.01
-    stray_late: Weight = 0.005
-    stray_sky: Weight = 0.01
-    glance_share: Share = 0.06
 
 
 @dataclass
@@ -56,15 +53,28 @@ class EndingWeights:
     """The prices in the `ending` term, by what is known of the ray."""
 
     depth: Weight = 0.04
-    """Of missing the sparse point that a ray goes through."""
+    """Of missing the sparse point that a ray goes through, for all such rays of a batch together."""
     guide: Weight = 0.01
     """Of missing the distance that the sparse points around a pixel suggest."""
     open_ground: Weight = 0.02
-    """Of ending above the ground, on a pixel that shows the ground."""
+    """Of missing the terrain, on a pixel that shows the ground."""
     solid: Weight = 5e-3
     """Of never ending, on a pixel that shows the place."""
     clearing: Weight = 0.015
     """Of density, on a pixel that shows the sky."""
+    stray: Weight = 0.01
+    """Of a stray's ending too soon. Also of its meeting density if it aims at the sky, or passing the ground."""
+
+
+class Prices(NamedTuple):
+    early: Float[Tensor, " ray"]
+    late: Float[Tensor, " ray"]
+    never: Float[Tensor, " ray"]
+    dense: Float[Tensor, " ray"]
+
+
+def _either(condition: Bool[Tensor, " ray"], these: Prices, others: Prices) -> Prices:
+    return Prices(*(torch.where(condition, *pair) for pair in zip(these, others, strict=True)))
 
 
 class Ending(nn.Module):
@@ -103,7 +113,7 @@ def ending_cost(
     weights: Float[Tensor, "ray sample"],
     expected: Float[Tensor, " ray"],
     tolerance: Float[Tensor, " ray"],
-    prices: tuple[Tensor, Tensor, Tensor, Tensor],
+    prices: Prices,
 ) -> Float[Tensor, " ray"]:
     """Σ_i w_i (early or late) · min(1, |log t_i / expected| − tolerance)₊ + never · T − dense · log T.
 
@@ -121,34 +131,20 @@ def _aim(
     settings: EndingSettings, origins: Tensor, directions: Tensor, photos: Tensor, pixels: Tensor, prior: Prior | None,
     noise: Tensor, share: float, *, maps: tuple[Tensor, Tensor], plane: Tensor | None,
 ) -> tuple[Tensor, Tensor, Expectation]:  # fmt: skip
-    distance, support = (read_cells(of, photos, pixels) for of in maps)
+    (distance, support), fixed = (read_cells(of, photos, pixels) for of in maps), directions.detach()
     ground = 0 * support
     if prior is not None:
         ground = (2 * prior.ground.sigmoid() - 1).clamp(min=0)[:, 0] * prior.known[:, 0]
-        distance, support = (
-            torch.where(ground > 0, prior.ground_distance[:, 0], distance),
-            torch.maximum(support, ground),
-        )
+        distance = torch.where(ground > 0, prior.ground_distance[:, 0], distance)
     if plane is not None:
-        distance = torch.minimum(distance, distance_to_plane(plane, origins.detach(), directions.detach()))
-    stray = (noise[:, 3] < share) & (distance > 0)
+        distance = torch.minimum(distance, distance_to_plane(plane, origins.detach(), fixed))
+    stray, glances = ((noise[:, 3] < times * share) & (distance > 0) for times in (1, 2))
     aside = torch.cat([2 * noise[:, :2] - 1, noise[:, 2:3]], -1) * (3**0.5 * settings.stray_reach * distance[:, None])
-    towards = directions.detach() * distance[:, None] - aside
+    towards = fixed * distance[:, None] - aside
     reach = dot(towards, towards).sqrt().clamp(min=1e-6)
-    expected = Expectation(
-        torch.where(stray, reach, distance),
-        support,
-        ground,
-        stray,
-        directions[:, 2] > HORIZON,
-        torch.where(
-            ((noise[:, 3] < share + settings.glance_share) & (distance > 0))[:, None],
-            towards / reach[:, None],
-            directions.detach(),
-        ),
-    )
-    origins = torch.where(stray[:, None], origins + aside, origins)
-    return origins, torch.where(stray[:, None], towards / reach[:, None], directions), expected
+    glance = torch.where(glances[:, None], towards / reach[:, None], fixed)
+    expected = Expectation(torch.where(stray, reach, distance), support, ground, stray, fixed[:, 2] > HORIZON, glance)
+    return origins + aside * stray[:, None], torch.where(stray[:, None], glance, directions), expected
 
 
 @fused
@@ -158,35 +154,26 @@ def _ending(
 ) -> Float[Tensor, ""]:  # fmt: skip
     """`to_point` is the distance to each ray's sparse point, or 0. There are `rarity` rays for each that has one."""
     assert step.expected is not None
-    (expected, support, ground, stray, rises, _), grounded, far = (
-        step.expected,
-        step.rays.grounded,
-        step.rays.far.detach(),
-    )
+    distance, support, ground, stray, rises, _ = step.expected
     place, sky = place_and_sky(settings, step, batch, open_sky[step.photos] | bounded)
-    place, sky = torch.where(rises | bounded, place, 1), sky * (rises | bounded)
-    trust, tolerance = (
-        trust[:, 0],
-        settings.guide_tolerance + (settings.ground_tolerance - settings.guide_tolerance) * (ground > 0),
-    )
+    place, sky = torch.where(rises | bounded, place, 1), sky * (rises | bounded) * ~step.rays.grounded
+    tolerance = settings.guide_tolerance + (settings.ground_tolerance - settings.guide_tolerance) * (ground > 0)
 
-    near_points = settings.guide_far_from_points + (1 - settings.guide_far_from_points) * support
-    late = loss.guide * (1 - step.progress / settings.guide_until).clamp(min=settings.guide_floor)
-    late = late * near_points * place * (expected > 0)
+    guide = loss.guide * (1 - step.progress / settings.guide_until).clamp(min=settings.guide_floor)
+    guide = guide * (settings.guide_far_from_points + (1 - settings.guide_far_from_points) * support)
+    guide, terrain = guide * place * (distance > 0), loss.open_ground * ground
     plain = ((batch.darkest - batch.brightest).mean(-1) / settings.guide_plain_contrast).exp()
-    early = late * (settings.guide_early_cost + (1 - settings.guide_early_cost) * plain)
-    early, late = early + loss.open_ground * ground, late + loss.open_ground * ground
-    never, dense = late + loss.solid * place, loss.clearing * sky * ~grounded
-    prices = [trust * price for price in (early, late, never, dense)]
+    early = guide * (settings.guide_early_cost + (1 - settings.guide_early_cost) * plain)
+    of_pixel = (early + terrain, guide + terrain, guide + terrain + loss.solid * place, loss.clearing * sky)
+    prices = Prices(*(trust[:, 0] * price for price in of_pixel))
     if to_point is not None:
-        on_point = (to_point > 0) & ~stray
-        expected, tolerance = torch.where(on_point, to_point, expected), tolerance * ~on_point
-        sure = loss.depth * rarity * batch.counts[:, 0]
-        prices = [torch.where(on_point, k * sure, price) for k, price in zip((0.5, 0.5, 0.25, 0), prices, strict=True)]
-    holds = settings.stray_late * support * place
-    astray = (settings.stray_early, holds, holds, settings.stray_sky * (1 - place))
-    early, late, never, dense = (torch.where(stray, *pair) for pair in zip(astray, prices, strict=True))
-    never = torch.where(grounded, late * ((far / expected.clamp(min=1e-6)).log() - tolerance).clamp(0, 1), never)
-    return ending_cost(
-        step.hits.samples.distances, step.hits.weights, expected, tolerance, (early, late, never, dense)
-    ).mean()
+        on_point, sure = (to_point > 0) & ~stray, loss.depth * rarity * batch.counts[:, 0] / 2
+        distance, tolerance = torch.where(on_point, to_point, distance), tolerance * ~on_point
+        prices = _either(on_point, Prices(sure, sure, sure / 2, 0 * sure), prices)
+    faint = loss.stray * stray
+    prices = _either(stray, Prices(faint, faint * ground, faint * ground, faint * (1 - place)), prices)
+
+    # What passes every sample of a grounded ray ends on the plane.
+    overshoot = ((step.rays.far.detach() / distance.clamp(min=1e-6)).log() - tolerance).clamp(0, 1)
+    prices = prices._replace(never=torch.where(step.rays.grounded, prices.late * overshoot, prices.never))
+    return ending_cost(step.hits.samples.distances, step.hits.weights, distance, tolerance, prices).mean()

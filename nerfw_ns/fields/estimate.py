@@ -74,7 +74,7 @@ class PhotoRecognition(Recognition):
 
     FIRST_STEP = 10
     """By then a run by the clock knows about how many steps it will make."""
-    PATCHES = (130, 1000)
+    PATCHES = (130, 640)
     """The least and the most of a photo. A run that cannot afford the least for all photos recognises only some."""
     maps: Int8[Tensor, "kind photo row column"]
     """The log odds of each of `KINDS`, and the logarithm of the distance to the ground."""
@@ -92,14 +92,16 @@ class PhotoRecognition(Recognition):
 
     @classmethod
     def build(cls, config: Any, scene: Scene) -> Recognition | None:
-        return None if scene.bounded else cls(config, scene)
+        layers_alone = not getattr(config.parts.find("occluders"), "USES_PICTURES", True)
+        return None if scene.bounded or layers_alone else cls(config, scene)
 
     def forward(self, photos: Int64[Tensor, " ray"], pixels: Float[Tensor, "ray 4"]) -> Prior:
         return _read(photos, pixels, maps=self.maps, done=self.done)
 
     def before_training(self, run: Training) -> None:
         """Download DINOv2 now, off the clock."""
-        if not self.done[run.photos].all() and isinstance(reason := load_recogniser(torch.device("cpu"), True), str):
+        self._due = not self.done[run.photos].all() and (run.steps is None or run.steps >= self.FIRST_STEP)
+        if self._due and isinstance(reason := load_recogniser(torch.device("cpu"), fetch=True), str):
             self._due = False
             run.say(f"Sky and passers-by are found only by how the photos differ, because {reason}.")
 
@@ -117,7 +119,7 @@ class PhotoRecognition(Recognition):
                 if run.stopping:  # A resumed run starts again.
                     return
                 odds = recogniser(run.pixels(photo)[..., :3].numpy(), patches)[None]
-                self.maps[:-1, photo] = _stored(
+                self.maps[:-1, photo] = stored_odds(
                     F.interpolate(odds, self.maps.shape[2:], mode="bilinear", antialias=True)[0]
                 )
             self._place_the_ground(run, photos)
@@ -140,11 +142,11 @@ class PhotoRecognition(Recognition):
                 origins, directions, _ = cast(torch.full((len(pixels),), photo), pixels)
                 distances[cells] = terrain.distances(origins[0], directions)
             ground[F.max_pool2d(distances[None], 3, 1, 1)[0] == NO_GROUND] = round(-STORED_STEPS * MOST_ODDS)
-            maps[3, photo] = _stored(distances.log())
+            maps[3, photo] = stored_odds(distances.log())
         self.maps.copy_(maps)
 
 
-def _stored(values: Float[Tensor, "*cell"]) -> Int8[Tensor, "*cell"]:
+def stored_odds(values: Float[Tensor, "*cell"]) -> Int8[Tensor, "*cell"]:
     return (STORED_STEPS * values.clamp(-MOST_ODDS, MOST_ODDS)).round().to(torch.int8)
 
 
@@ -175,7 +177,7 @@ def matte_loss(
 
 
 def occluded(
-    settings: EstimateSettings, step: Step, batch: Batch, prior: Prior | None, clutter: float
+    settings: EstimateSettings, step: Step, batch: Batch, clutter: float
 ) -> tuple[Float[Tensor, "ray 1"], Float[Tensor, "ray 1"]]:
     """The loss that fits the transient layer to the evidence, and the probability that each pixel is an occluder."""
     layer, rgb = step.occlusion, step.rgb.detach()
@@ -184,7 +186,9 @@ def occluded(
     miss = clipped_miss(rgb, batch.image).clamp(-no_blur, no_blur)
     loss, missed = matte_loss(miss, layer.transient_depth, layer.noise, clutter)
     missed = missed * (step.progress / settings.evidence_warmup).clamp(max=0.99)
-    if prior is not None:  # A coat can have the colour of what it hides, so one pixel that agrees clears no figure.
+    if (
+        prior := step.prior
+    ) is not None:  # A coat can have the colour of what it hides, so one pixel that agrees clears no figure.
         missed = torch.maximum(missed, (1 - settings.occluder_min_trust) * ramp(prior.movable, UNRECOGNISED + 1, 2))
     pooled = ramp(layer.transient_alpha, settings.occluder_distrust_from, settings.occluder_distrust_ramp)
     return loss, missed * pooled

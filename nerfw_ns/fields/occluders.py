@@ -53,7 +53,7 @@ class TransientField(Occluders):
 
     RATES: ClassVar = {"layers": 0.03}
     USES_PICTURES: ClassVar = True
-    """Whether it starts from what was recognised in the photos, and takes its outlines in renders from them."""
+    """Whether the model looks at whole photos: to recognise what they show, and to outline occluders in renders."""
 
     def __init__(self, config: Any, scene: Scene) -> None:
         super().__init__()
@@ -83,11 +83,10 @@ class TransientField(Occluders):
         noise = self.noise[0](torch.cat([sight.features * sight.opacity, sight.opacity, codes], -1))
         heads = tuple((network[-1].weight, network[-1].bias) for network in (self.layer, self.noise))
         grids = (self.coarse, self.fine, self.colours)
-        sight = sight if self.USES_PICTURES else sight._replace(prior=None)
         return _layer(self.config, sight, (layer, noise), not self.scene.bounded, heads=heads, grids=grids)
 
     def judge(self, step: Step, batch: Batch) -> tuple[Terms, Tensor]:
-        return _judge(self.config, self.config.loss, step, batch, self.USES_PICTURES)
+        return _judge(self.config, self.config.loss, step, batch)
 
     def portray(self, sight: Sight, layer: TransientLayer, rgb: Float[Tensor, "ray 3"]) -> TransientLayer:
         """The grids say only roughly where occluders are. The photo's thumbnail gives them outlines and colours."""
@@ -104,7 +103,7 @@ class TransientField(Occluders):
 
 
 class PhotoLayers(TransientField):
-    """The transient layers alone, fitted only to the render's misses."""
+    """The transient layers alone, with no pretrained model."""
 
     USES_PICTURES: ClassVar = False
 
@@ -128,16 +127,14 @@ def _layer(
 
 
 @fused
-def _judge(
-    settings: Any, loss: OccluderWeights, step: Step, batch: Batch, recognising: bool
-) -> tuple[Terms, Float[Tensor, "ray 1"]]:
+def _judge(settings: Any, loss: OccluderWeights, step: Step, batch: Batch) -> tuple[Terms, Float[Tensor, "ray 1"]]:
     """The layer's terms, and the trust in each pixel.
 
     The trust takes the place of the paper's 1/β², because β also rises on fine detail, which would never be learnt.
     """
     layer, counts = step.occlusion, batch.counts
     assert layer is not None
-    matte, occluder = occluded(settings, step, batch, step.prior if recognising else None, loss.clutter)
+    matte, occluder = occluded(settings, step, batch, loss.clutter)
     colour, log_beta = uncertainty_terms(layer.rgb_full, batch.image, layer.beta)
     terms = {
         "matte": loss.matte * (counts * matte).mean(),

@@ -223,7 +223,10 @@ class GridField(StaticField):
         solid = -(widths * 2 * self.extent * grid_scale(points, self.extent)).log()
         fine = (torch.arange(grid.layout.levels, device=points.device) >= grid.layout.levels // 2)[:, None]
         table, look = grid.table.detach().requires_grad_(), points.new_zeros(1, self.config.appearance_size)
-        adam, random = torch.optim.Adam([table], PLANTING_RATE, fused=True), torch.Generator().manual_seed(0)
+        adam, random = (
+            torch.optim.Adam([table], PLANTING_RATE, fused=torch.__version__ >= "2.4"),
+            torch.Generator().manual_seed(0),
+        )
         for _ in range(PLANTING_STEPS):
             jittered = points + widths[:, None] * (torch.rand(points.shape, generator=random).to(points) - 0.5)
             encoded = backend.encode(to_grid(jittered, self.extent), table, grid.layout)
@@ -240,14 +243,6 @@ class GridField(StaticField):
             ((to_grid(points, self.extent) * (cells - 1)).long()[:, None] + corners).clamp(max=cells - 1).unbind(-1)
         )
         self.proposal.data[z, y, x] = self.proposal.data[z, y, x].clamp(min=math.log(cells / (2 * self.extent)))
-        print(
-            "PLANT",
-            len(points),
-            float(loss),
-            float(miss.square().mean()),
-            float((solid - log_density).mean()),
-            file=__import__("sys").stderr,
-        )
 
     def terms(self, step: Step, batch: Batch) -> Terms:
         loss = self.config.loss

@@ -55,7 +55,7 @@ class Terrain(NamedTuple):
 def fit_terrain(
     points: Float[Tensor, "point 3"], seen_from: Float[Tensor, "point 3"], cameras: Float[Tensor, "camera 3"]
 ) -> Terrain | None:
-    """`points` were recognised as ground from the places `seen_from`. A few of them, or of the cameras, may be astray."""
+    """`points` were recognised as ground from the places `seen_from`. Some of them, or of the cameras, may be off."""
     if len(points) < RULE.fewest_points or (eye := float((seen_from - points)[:, 2].median())) <= 0:
         return None
     points, cameras = (some[:: -(-len(some) // _MOST_SAMPLES)].double() for some in (points, cameras))

@@ -21,10 +21,11 @@ from nerfw_ns.scene import Scene, view_of
 
 @dataclass(frozen=True)
 class ThinRule:
-    photos: tuple[int, int] = (6, 48)
-    """The least and the most that are compared."""
-    sides: tuple[int, int] = (256, 512)
-    """The least and the most of their longer side."""
+    fewest_photos: int = 6
+    photos: tuple[int, int] = (24, 48)
+    """The least and the most that are compared, of a run that has so many."""
+    sides: tuple[int, int] = (320, 512)
+    """The least and the most of their longer side, if they are so large."""
     candidates: float = 0.008
     """The share of each photo's pixels, those that are missed most, whose rays are searched."""
     depths: int = 256
@@ -74,10 +75,11 @@ class Seeds(NamedTuple):
 def compare_photos(run: Training, scene: Scene, pixels: int) -> list[Comparison]:
     """Of recognised photos, within so many pixels in all. In others a crowd would agree with itself by chance."""
     photos = [photo for photo in run.photos if (prior := run.prior(photo, torch.zeros(1, 2))) and prior.known.all()]
-    count = min(len(photos), RULE.photos[1], pixels // RULE.sides[0] ** 2)
-    if count < RULE.photos[0]:
+    own = int(torch.maximum(scene.cameras.width, scene.cameras.height).median())
+    count = min(len(photos), RULE.photos[1], pixels // min(own, RULE.sides[0]) ** 2)
+    if count < max(RULE.fewest_photos, min(len(photos), RULE.photos[0])):
         return []
-    side, found = min(RULE.sides[1], int((pixels / count) ** 0.5)), []
+    side, found = min(own, RULE.sides[1], int((pixels / count) ** 0.5)), []
     for photo in run.track([photos[at * len(photos) // count] for at in range(count)], "Looking for thin things"):
         if run.stopping:
             return []

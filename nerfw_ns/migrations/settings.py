@@ -21,7 +21,8 @@ _FIRST_PARTS = {
     "parts.occluders": "nerfw_ns.fields.transient:TransientField",
 }
 _FIRST_WEIGHTS = {"depth": 0.02, "distortion": 0.002, "open_ground": 0.04, "clearing": 6e-4}
-"""Defaults that suited the first parts' terms, and not today's."""
+_SECOND_WEIGHTS = {"open_ground": 0.002, "clearing": 0.002}
+"""Defaults that suited the terms of the first parts, or of format 2's, and not today's."""
 _RENAMED_PARTS = {
     "nerfw_ns.fields.focus:FocusedField": "nerfw_ns.fields.static:GridField",
     "nerfw_ns.fields.response:Exposure": "nerfw_ns.fields.response:CameraResponse",
@@ -41,6 +42,8 @@ def upgrade_config(config: Any, version: int) -> None:
     for path, value in upgrade_values({path: setting.value for path, setting in stored.items()}, version).items():
         if path in stored and stored[path].value != value:
             stored[path].store[stored[path].name] = value
+    if version < 3 and isinstance(loss := getattr(config.pipeline.model, "loss", None), Objective):
+        vars(loss).pop("haze", None)
     config.format_version = max(version, FORMAT_VERSION)
 
 
@@ -71,7 +74,7 @@ def _from_2(values: Values) -> Values:
     if "parts.occluders" in first:  # Each photo's own grids need more cells, to hold what the shared atlas held.
         values["transient_resolution"] = min(max(values["transient_resolution"] * 3 // 2, 32), 4096)
         values["transient_log2_entries"] = min(max(values["transient_log2_entries"] + 2, 21), 26)
-    for name, default in _FIRST_WEIGHTS.items() if first else ():
+    for name, default in (_FIRST_WEIGHTS if first else _SECOND_WEIGHTS).items():
         if values.get(f"loss.{name}") == default:
             values[f"loss.{name}"] = getattr(Objective, name)
     return values

@@ -9,7 +9,10 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from nerfw_ns.fields.estimate import UNRECOGNISED, PhotoRecognition, stored_odds
 from nerfw_ns.fields.occluders import COLOUR_GAIN, DENSITY_GAIN, TransientField
+from nerfw_ns.fields.parts import Sight
+from nerfw_ns.fields.photo_grid import read_grids
 from nerfw_ns.fields.sky import Sky
 from nerfw_ns.fields.static import DIRECTION_GAIN, GridField
 from nerfw_ns.kernels.layout import GridLayout
@@ -25,6 +28,8 @@ _RENAMED = {
     2: {"sky.": "background.", "open_ground.": "ground.", "transient.": "occluders."},
 }
 """The beginnings of the fast model's names in each format, and in the next."""
+_OWN_RECOGNISER = ("occluders.taught", "occluders.suspicion", "occluders.recogniser.")
+"""Format 2 fitted a recogniser to each run. Its answers are kept, and today's recogniser takes its place."""
 _ATLAS_GAIN, _ATLAS_MARGIN, _ATLAS_FEATURES = 2.5, 0.04, 4
 
 
@@ -42,14 +47,15 @@ def upgrade_weights(state: Weights, version: int, model: WildModel) -> Weights:
         state["field.mean_demand"] = torch.ones(())
     if isinstance(model.background, Sky) and model.background.grids is not None:
         state.setdefault("background.grids", torch.zeros_like(model.background.grids))
-    if isinstance(part := model.occluders, TransientField):
-        names = {"occluders.taught": "occluders.recogniser_fitted", "occluders.suspicion": "occluders.recognised"}
-        state = _renamed(state, names)
-        for name, value in part.state_dict(prefix="occluders.").items():
-            if name.startswith("occluders.recognise"):
-                state.setdefault(name, value)
-        if "occluders.fine.table" in state:
-            state = _from_atlases(state, part, model.kernels())
+    if isinstance(part := model.occluders, TransientField) and "occluders.fine.table" in state:
+        state = _from_atlases(state, part, model.kernels())
+    if model.recognition is not None:
+        state |= model.recognition.state_dict(prefix="recognition.")
+    if isinstance(model.occluders, TransientField):
+        suspicion = state.get("occluders.suspicion")
+        state = {name: value for name, value in state.items() if not name.startswith(_OWN_RECOGNISER)}
+        if suspicion is not None and suspicion.any() and isinstance(model.recognition, PhotoRecognition):
+            state["recognition.maps"] = _from_suspicion(suspicion, state, model)
     return state
 
 
@@ -69,6 +75,24 @@ def _renamed(state: Weights, beginnings: dict[str, str]) -> Weights:
     for then, now in beginnings.items():
         state = {now + name[len(then) :] if name.startswith(then) else name: value for name, value in state.items()}
     return state
+
+
+@torch.no_grad()
+def _from_suspicion(suspicion: Float[Tensor, "1 photo row column"], state: Weights, model: NerfwModel) -> Tensor:
+    """Pictures showed the larger of its square and the layer's opacity. Today's prior raises the layer to that."""
+    maps, layers, device = state["recognition.maps"].clone(), model.occluders, model.device
+    assert layers is not None
+    layers.load_state_dict({name: state[f"occluders.{name}"] for name in layers.state_dict()})
+    along = torch.linspace(0, 1, maps.shape[-1], device=device)
+    places = torch.cartesian_prod(along, along).flip(-1)
+    nothing = places.new_zeros(len(places), model.config.hidden_size)
+    for photo in range(maps.shape[1]):
+        photos = torch.full((len(places),), photo, device=device)
+        sight = Sight(photos, F.pad(places, (0, 2), value=1), nothing, nothing[:, :1])
+        own = layers.see(sight, model.kernels()).optical_depth.expm1().log()
+        lift = read_grids(suspicion.to(device), photos, places).square().logit(1e-6) - own
+        maps[0, photo] = stored_odds(UNRECOGNISED + lift.clamp(min=0)).view_as(maps[0, photo])
+    return maps
 
 
 def _from_first_field(state: Weights) -> Weights:

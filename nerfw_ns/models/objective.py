@@ -1,4 +1,4 @@
-"""What the fast model is trained to do: match the photos, end its rays where they should, and meet each part's own terms."""
+"""What the fast model is trained to do: match the photos, end its rays rightly, and meet each part's own terms."""
 
 from dataclasses import dataclass
 

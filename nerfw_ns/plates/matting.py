@@ -59,7 +59,7 @@ class MatteSettings:
     figure: float = -1.9
     """A figure is a connected region with recognised log odds above this. It is low, to take in hair and shoes."""
     figure_share: float = 0.25
-    """It goes if the evidence is against the place in this share of it. In a passer-by that is most, in a statue none."""
+    """It goes if the evidence is against the place in this share of it. That is most of a passer-by, and no statue."""
 
     pooling: float = 4 / 640
     """The guided filter's standard deviation, as a share of the longer side."""

@@ -1,4 +1,4 @@
-"""What one picture seems to show, by a small head on DINOv2's features. `recogniser/fit.py` makes the head's weights."""
+"""What one picture seems to show, by a small head on DINOv2's features. `recogniser/fit.py` fits the head."""
 
 from pathlib import Path
 
