@@ -48,8 +48,10 @@ def downloaded(model):
 def cache_model(tmp_path_factory, monkeypatch):
     """A function that puts a real model where the product and its subprocesses look, until the test ends."""
     folder = tmp_path_factory.mktemp("models")
+    monkeypatch.setattr(
+        "huggingface_hub.constants.HF_HUB_CACHE", str(folder)
+    )  # First, as its import reads the variable.
     monkeypatch.setenv("HF_HUB_CACHE", str(folder))
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(folder))
 
     def link(model):
         repository = downloaded(model).parents[2]  # The file is in snapshots/COMMIT/.

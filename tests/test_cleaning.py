@@ -45,6 +45,17 @@ def test_a_figure_is_found_but_a_post_that_other_photos_show_is_not():
     assert find_occluders(target, [])[POST].any()
 
 
+def test_a_recognised_figure_goes_whole_and_a_statue_stays():
+    target, sources, place = view()
+    coat, statue = np.s_[60:90, 30:44], np.s_[30:80, 70:100]
+    target.rgb[coat] = place[coat]
+    recognised = np.full((HEIGHT, WIDTH, 1), -7, np.float32)
+    recognised[FIGURE] = recognised[statue] = 7
+    found = find_occluders(target._replace(recognised=recognised), sources)
+    assert found[FIGURE].all() and not found[statue].any()
+    assert not find_occluders(target, sources)[coat].all()
+
+
 def test_the_filling_has_the_source_views_detail_and_marks_what_none_saw():
     target, sources, place = view(visible=np.s_[:80])
     holes = np.zeros((HEIGHT, WIDTH, 1), bool)

@@ -8,10 +8,8 @@ import threading
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import numpy as np
 import pytest
 import torch
-from PIL import Image
 from training import TINY, config_for
 
 from nerfw_ns.engine.runs import train
@@ -99,13 +97,6 @@ def test_ctrl_c_ends_a_stalled_download_and_the_next_one_works(hub, request):
         WEIGHTS.fetch()
     hub.on_download = lambda: None
     assert WEIGHTS.fetch().read_bytes() == CONTENT
-
-
-def test_the_real_dino_tells_sky_from_stone(dino_weights, real_data):
-    with Image.open(min((real_data / "sacre-coeur-photos").glob("*.jpg"))) as photo:
-        features = dino.load_dino(torch.device("cpu"))(np.array(photo.convert("RGB")), 250)
-    sky, more_sky, stone = features[0, 0], features[0, -1], features[len(features) * 2 // 3, features.shape[1] // 2]
-    assert len(sky) == dino.WIDTH and sky @ more_sky > sky @ stone + 0.2
 
 
 def test_other_tests_find_no_weights():

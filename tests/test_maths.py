@@ -6,8 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from nerfw_ns.fields.losses import depth_loss, distortion_loss, uncertainty_terms
-from nerfw_ns.fields.occluders import matte_loss
+from nerfw_ns.fields.estimate import matte_loss
+from nerfw_ns.fields.losses import distortion_loss, uncertainty_terms
 from nerfw_ns.kernels.reference import Proposal, TorchBackend
 from nerfw_ns.kernels.spacing import Spacing, place, to_grid
 from nerfw_ns.models.base import median_depth
@@ -63,13 +63,6 @@ def test_distortion_equals_its_quadratic_definition():
     torch.testing.assert_close(
         distortion_loss(edges, weights), pairs.sum((1, 2)) + (weights**2 * edges.diff()).sum(1) / 3
     )
-
-
-def test_depth_loss_by_hand():
-    edges, weights = torch.tensor([[0.0, 0.2, 0.6]] * 2), torch.tensor([[0.25, 0.5]] * 2)
-    loss = depth_loss(edges, weights, torch.tensor([0.9, 0.9]), torch.tensor([True, False]))
-    moved = 0.25 * 0.8 + 0.5 * 0.5
-    assert loss.tolist() == pytest.approx([moved + 0.25 * 0.1, moved + 0.25 * 0.25])
 
 
 def test_median_depth_picks_a_surface_or_the_far_plane():

@@ -14,11 +14,12 @@ from tiny_runs import SCENE
 from training import TINY, config_for, ns_train
 
 from nerfw_ns.engine.runs import open_run, train
+from nerfw_ns.evidence import photos_outdoors
 from nerfw_ns.fields import parts
 from nerfw_ns.fields.ground import GroundPlane
 from nerfw_ns.fields.occluders import TransientField
 from nerfw_ns.fields.parts import Batch, Hits, Rays, Step
-from nerfw_ns.fields.sky import BRIGHTEST, Sky, photos_outdoors
+from nerfw_ns.fields.sky import BRIGHTEST, Sky
 from nerfw_ns.fields.static import GridField
 from nerfw_ns.kernels.spacing import Samples
 from nerfw_ns.models.bounds import RayBounds
@@ -79,17 +80,8 @@ def test_rays_start_before_the_nearest_points_and_before_the_ground(scene):
     assert (near[0], far[0]) == (1, 3) and near[1] == far[1]
 
 
-def test_the_ground_is_open_but_where_points_stand_on_it(scene):
-    tower, paving = torch.rand(50, 3) * torch.tensor([0.02, 0.02, 1]), torch.rand(500, 3) * torch.tensor([1, 1, 0])
-    points = torch.cat([tower, paving, torch.tensor([[-0.8, 0, 0.5]])])
-    ground = GroundPlane(NerfwModelConfig(), replace(scene, points=points, ground=FLOOR))
-
-    def cost(x, y, opacity, crowding=None):
-        step, batch = step_of([[x, y, 2.0]], [[0.0, 0, -1]], 1.5, opacity)
-        return float(ground.terms(step._replace(crowding=crowding), batch)["open_ground"])
-
-    assert cost(0, 0, 0.5) == 0 < cost(0.6, 0.6, 0.5) == cost(-0.8, 0, 0.5)
-    assert cost(0.6, 0.6, 1) == 0 < cost(0.6, 0.6, 1, crowding=torch.ones(())), "Only in a crowd does a solid cost."
+def test_the_ground_stops_the_rays_that_come_down_on_it(scene):
+    ground = GroundPlane(NerfwModelConfig(), replace(scene, ground=FLOOR))
     directions = F.normalize(torch.tensor([[1.0, 0, -1], [1, 0, 1]]), dim=-1)
     rays = Rays(
         torch.tensor([[0.0, 0, 1]] * 2), directions, torch.zeros(2), torch.full((2,), 9.0), torch.zeros(2, dtype=bool)
@@ -99,22 +91,12 @@ def test_the_ground_is_open_but_where_points_stand_on_it(scene):
 
 
 def test_the_objective_by_hand(scene):
-    loss = Objective(static_colour=3, look=0.1, distortion=2, clearing=1, haze=10, solid=1, guide=4, near_fog=8)
-    maps, config = torch.zeros_like(scene.support_maps), NerfwModelConfig(loss=loss, **TINY)
-    scene = replace(scene, support_maps=maps, distance_maps=maps + 2, open_sky=torch.ones_like(scene.open_sky))
-    step, batch = step_of([[0.0, 0, 0]] * 2, [[0.0, 0, 1], [0, 0, -1]], 2 * np.exp(0.45), 0.5)  # The first may be sky.
-    step = step._replace(rays=step.rays._replace(near=torch.tensor([2.0, 1.0])))  # Only its sample is near the camera.
-    terms = loss.terms(step, batch, [GridField(config, scene), Sky(config, scene)])
-    expected = {
-        "static_colour": 3 * 0.1**2 / 3,
-        "look": 0.1 * 2,
-        "distortion": 2 * 0.5**2 * 0.3 / 3,
-        "guide": 4 * 0.5 * 0.3 * (0.5 * 0.4 + 0.5) / 2,
-        "near_fog": 8 * 0.5 * 0.5 / 2,
-        "clearing": -np.log(0.51) / 2,
-        "haze": 10 * 0.4 / 2,
-        "solid": 0.5 / 2,
-    }
+    loss = Objective(static_colour=3, look=0.1, distortion=2)
+    step, batch = step_of([[0.0, 0, 0]] * 2, [[0.0, 0, 1], [0, 0, -1]], 2, 0.5)
+    terms = loss.terms(
+        step, batch, [GridField(NerfwModelConfig(loss=loss, **TINY), scene)], lambda *given: given[2].sum()
+    )
+    expected = {"static_colour": 3 * 0.1**2 / 3, "look": 0.1 * 2, "distortion": 2 * 0.5**2 * 0.3 / 3, "ending": 2}
     assert {name: value.item() for name, value in terms.items()} == pytest.approx(expected, rel=1e-4)
 
 
@@ -128,21 +110,25 @@ def losses_with(demo_scene, **weights):
 def test_every_weight_scales_its_own_term_and_no_other(demo_scene):
     usual, defaults = losses_with(demo_scene), vars(Objective())
     weights = set(defaults) & set(usual)
-    assert weights >= {"matte", "static_colour", "proposal", "depth", "distortion", "clearing", "look"}
+    assert weights >= {"matte", "static_colour", "proposal", "distortion", "look"}
     for name in weights:
         assert losses_with(demo_scene, **{name: 2 * defaults[name]}) == pytest.approx(usual | {name: 2 * usual[name]})
+    for name in ("depth", "guide", "clearing", "stray"):
+        dearer = losses_with(demo_scene, **{name: 2 * defaults[name]})
+        assert dearer["ending"] > usual["ending"] and dearer | {"ending": usual["ending"]} == pytest.approx(usual)
 
 
 def test_masked_pixels_ask_for_no_surface(demo_scene):
-    pipeline = config_for(demo_scene, None, 1, rays=256, backend="torch", **TINY).pipeline.setup(device="cpu")
+    config = config_for(demo_scene, None, 1, rays=256, backend="torch", stray_share=0.0, **TINY)
+    pipeline = config.pipeline.setup(device="cpu")
     rays, batch = pipeline.datamanager.next_train(0)
     outputs = pipeline.model(rays)
     seen, masked = (pipeline.model.get_loss_dict(outputs, batch | {"counts": k * batch["counts"]}) for k in (1, 0))
-    for name in ("guide", "solid", "depth", "static_colour"):
+    for name in ("ending", "static_colour"):
         assert masked[name] == 0 < seen[name]
 
 
-@pytest.mark.parametrize("role", ["response", "background", "ground", "occluders"])
+@pytest.mark.parametrize("role", ["response", "background", "ground", "occluders", "recognition"])
 def test_a_part_that_is_off_takes_its_parameters_and_terms_with_it(demo_scene, tmp_path, role):
     config = config_for(demo_scene, tmp_path, 3, rays=64, backend="torch", **TINY)
     kind = getattr(parts, role.title())
@@ -150,9 +136,7 @@ def test_a_part_that_is_off_takes_its_parameters_and_terms_with_it(demo_scene, t
     run = open_run(train(config))
     assert not any(isinstance(part, kind) for part in run.model.parts())
     assert read_config(run.run / "config.yml").pipeline.model.use_transient
-    terms = {"background": "clearing", "ground": "open_ground", "occluders": "matte"}
-    logged = run.training_record().history[0]
-    assert {part for part, term in terms.items() if term in logged} == set(terms) - {role}
+    assert ("matte" in run.training_record().history[0]) == (role != "occluders")
     assert run.render_photo(0, normals=True)["rgb"].isfinite().all()
 
 

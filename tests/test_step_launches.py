@@ -73,7 +73,7 @@ def trainer(demo_scene, tmp_path_factory):
         trainer = config.setup()
         trainer.setup()
         trainer.mixed_precision, trainer.grad_scaler = True, torch.amp.GradScaler("cpu")
-        assert len(trainer.pipeline.model.parts()) == 5 and trainer.pipeline.model.background.has_clouds()
+        assert len(trainer.pipeline.model.parts()) == 6 and trainer.pipeline.model.background.has_clouds()
         yield trainer
 
 

@@ -155,8 +155,9 @@ def _ending(
     """`to_point` is the distance to each ray's sparse point, or 0. There are `rarity` rays for each that has one."""
     assert step.expected is not None
     distance, support, ground, stray, rises, _ = step.expected
+    grounded = step.rays.grounded
     place, sky = place_and_sky(settings, step, batch, open_sky[step.photos] | bounded)
-    place, sky = torch.where(rises | bounded, place, 1), sky * (rises | bounded) * ~step.rays.grounded
+    place, sky = torch.where(rises | bounded, place, 1), sky * (rises | bounded)
     tolerance = settings.guide_tolerance + (settings.ground_tolerance - settings.guide_tolerance) * (ground > 0)
 
     guide = loss.guide * (1 - step.progress / settings.guide_until).clamp(min=settings.guide_floor)
@@ -164,16 +165,16 @@ def _ending(
     guide, terrain = guide * place * (distance > 0), loss.open_ground * ground
     plain = ((batch.darkest - batch.brightest).mean(-1) / settings.guide_plain_contrast).exp()
     early = guide * (settings.guide_early_cost + (1 - settings.guide_early_cost) * plain)
-    of_pixel = (early + terrain, guide + terrain, guide + terrain + loss.solid * place, loss.clearing * sky)
+    of_pixel = (early + terrain, guide + terrain, guide + terrain + loss.solid * place, loss.clearing * sky * ~grounded)
     prices = Prices(*(trust[:, 0] * price for price in of_pixel))
     if to_point is not None:
         on_point, sure = (to_point > 0) & ~stray, loss.depth * rarity * batch.counts[:, 0] / 2
         distance, tolerance = torch.where(on_point, to_point, distance), tolerance * ~on_point
         prices = _either(on_point, Prices(sure, sure, sure / 2, 0 * sure), prices)
     faint = loss.stray * stray
-    prices = _either(stray, Prices(faint, faint * ground, faint * ground, faint * (1 - place)), prices)
+    prices = _either(stray, Prices(faint, faint * ground, faint * ground, faint * sky), prices)
 
     # What passes every sample of a grounded ray ends on the plane.
     overshoot = ((step.rays.far.detach() / distance.clamp(min=1e-6)).log() - tolerance).clamp(0, 1)
-    prices = prices._replace(never=torch.where(step.rays.grounded, prices.late * overshoot, prices.never))
+    prices = prices._replace(never=torch.where(grounded, prices.late * overshoot, prices.never))
     return ending_cost(step.hits.samples.distances, step.hits.weights, distance, tolerance, prices).mean()

@@ -51,8 +51,14 @@ class EstimateSettings:
     occluder_sky_noise: Share = 0.04
     """The smooth sky is expected to miss by this much more than a surface, so that clouds are no occluders."""
     occluder_blur_share: Positive = 1 / 3
-    """Only the part of a miss counts that lies outside the colours that the photo has around the pixel, divided by
-    this. A render that is only blurred, or a pixel off, has none, so fine detail is not taken for an occluder."""
+    """A miss counts in full once this share of it lies outside the colours that the photo has around the pixel. A
+    render that is only blurred, or a pixel off, has no such miss, so fine detail is not taken for an occluder."""
+    occluder_blur_floor: Share = 0.2
+    """How much other misses count in a crowded place, where they may be distant figures. Elsewhere they do not."""
+    occluder_crowd_from: Share = 0.006
+    """A place in which unrecognised occluders cover under this share of the pixels is empty."""
+    occluder_crowd_ramp: Positive = 0.012
+    """With this share more, it is crowded."""
     occluder_distrust_from: Share = 0.2
     """A pixel is the place if the layer is less opaque than this, however much the render misses it."""
     occluder_distrust_ramp: Positive = 0.5
@@ -161,6 +167,23 @@ def layer_odds(prior: Prior | None) -> Float[Tensor, "ray 1"] | float:
     return UNRECOGNISED if prior is None else prior.movable.clamp(min=UNRECOGNISED)
 
 
+def crowding(settings: EstimateSettings, step: Step, batch: Batch) -> Float[Tensor, ""]:
+    """From 0 to 1, by the share of the step's pixels that occluders cover although nothing recognised them."""
+    return _crowding(settings, step, batch).clamp(0, 1)  # A fused function cannot clamp its own mean.
+
+
+@fused
+def _crowding(settings: EstimateSettings, step: Step, batch: Batch) -> Float[Tensor, ""]:
+    assert step.occlusion is not None
+    covered = batch.counts.square() * (step.occlusion.transient_alpha > 0.5) * (1 - _recognised(step.prior))
+    return (covered.mean() - settings.occluder_crowd_from) / settings.occluder_crowd_ramp
+
+
+def _recognised(prior: Prior | None) -> Float[Tensor, "ray 1"] | float:
+    """From 0 to 1: whether a pixel looks like a passer-by."""
+    return 0.0 if prior is None else ramp(prior.movable, UNRECOGNISED + 1, 2)
+
+
 def matte_loss(
     miss: Float[Tensor, "ray 3"], optical_depth: Float[Tensor, "ray 1"], noise: Float[Tensor, "ray 1"], clutter: float
 ) -> tuple[Float[Tensor, "ray 1"], Float[Tensor, "ray 1"]]:
@@ -181,15 +204,16 @@ def occluded(
 ) -> tuple[Float[Tensor, "ray 1"], Float[Tensor, "ray 1"]]:
     """The loss that fits the transient layer to the evidence, and the probability that each pixel is an occluder."""
     layer, rgb = step.occlusion, step.rgb.detach()
-    assert layer is not None
+    assert layer is not None and step.crowding is not None
     no_blur = (rgb - rgb.clamp(batch.darkest, batch.brightest)).abs() / settings.occluder_blur_share
-    miss = clipped_miss(rgb, batch.image).clamp(-no_blur, no_blur)
+    miss = clipped_miss(rgb, batch.image)
+    unblurred = (no_blur.sum(-1, True) / (miss.abs().sum(-1, True) + 1e-4)).clamp(settings.occluder_blur_floor, 1)
+    miss = torch.lerp(miss.clamp(-no_blur, no_blur), miss, step.crowding)
     loss, missed = matte_loss(miss, layer.transient_depth, layer.noise, clutter)
+    loss = loss * (1 - missed * (1 - unblurred))
     missed = missed * (step.progress / settings.evidence_warmup).clamp(max=0.99)
-    if (
-        prior := step.prior
-    ) is not None:  # A coat can have the colour of what it hides, so one pixel that agrees clears no figure.
-        missed = torch.maximum(missed, (1 - settings.occluder_min_trust) * ramp(prior.movable, UNRECOGNISED + 1, 2))
+    # A coat can have the colour of what it hides, so one pixel that agrees clears no recognised figure.
+    missed = missed.clamp(min=(1 - settings.occluder_min_trust) * _recognised(step.prior))
     pooled = ramp(layer.transient_alpha, settings.occluder_distrust_from, settings.occluder_distrust_ramp)
     return loss, missed * pooled
 

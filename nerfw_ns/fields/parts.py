@@ -141,6 +141,8 @@ class Step(NamedTuple):
     """How much of the training is done, from 0 to 1."""
     prior: Prior | None = None
     expected: Expectation | None = None
+    crowding: Float[Tensor, ""] | None = None
+    """From 0 if unrecognised occluders cover next to none of the batch, to 1 in a crowd. None without occluders."""
 
 
 class Batch(NamedTuple):

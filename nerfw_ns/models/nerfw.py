@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from nerfw_ns.errors import InputError
 from nerfw_ns.fields import parts
 from nerfw_ns.fields.ending import Ending, EndingSettings
-from nerfw_ns.fields.estimate import EstimateSettings
+from nerfw_ns.fields.estimate import EstimateSettings, crowding
 from nerfw_ns.fields.ground import GroundSettings
 from nerfw_ns.fields.occluders import OccluderSettings
 from nerfw_ns.fields.parts import Batch, Likeness, Occlusion, Part, Rays, Sight, Step
@@ -269,10 +269,11 @@ class NerfwModel(WildModel):
     def get_loss_dict(
         self, outputs: dict[str, Any], batch: dict[str, Tensor], metrics_dict: Any = None
     ) -> dict[str, Tensor]:
+        step, photos = outputs["step"], Batch.of(_without_strays(outputs, batch))
         with self.fusing():
-            terms = self.config.loss.terms(
-                outputs["step"], Batch.of(_without_strays(outputs, batch)), self.parts(), self.ending
-            )
+            if step.occlusion is not None:
+                step = step._replace(crowding=crowding(self.config, step, photos))
+            terms = self.config.loss.terms(step, photos, self.parts(), self.ending)
         return terms | ({"relighting": outputs["price"]} if self.looks.enabled else {})
 
     def get_metrics_dict(self, outputs: dict[str, Any], batch: dict[str, Tensor]) -> dict[str, Tensor]:
