@@ -35,6 +35,7 @@ def nerfw_config(cuda: bool) -> NerfwTrainerConfig:
         max_split=1,
         transient_resolution=96,
         transient_log2_entries=22,
+        recognition_patches_per_step=256,
     )
     return _config("nerfw", cuda, model, _grid_optimizers(model, cuda), steps=20_000, rays=16384)
 
@@ -53,6 +54,7 @@ def big_config(cuda: bool) -> NerfwTrainerConfig:
         max_split=1,
         transient_resolution=128,
         transient_log2_entries=23,
+        recognition_patches_per_step=256 if cuda else 64,
     )
     rays = 32768 if cuda else 2048
     return _config("nerfw-big", cuda, model, _grid_optimizers(model, cuda), steps=60_000, rays=rays, max_side=3200)

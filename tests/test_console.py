@@ -79,3 +79,10 @@ def test_the_help_is_short_and_the_whole_help_lacks_only_idle_flags(monkeypatch,
 def test_the_idle_flags_exist():
     flags = {*settings_of(nerfw_config(False)), "--gradient-accumulation-steps"}  # That one is an empty dictionary.
     assert [idle for idle in IDLE_FLAGS if not any(flag.startswith(idle) for flag in flags)] == []
+
+
+def test_work_between_steps_is_on_the_clock_but_skips_no_schedule(monkeypatch):
+    budget, times = Budget(10**6, 1.0, 1), iter([0, 1, 21, 40, 60])
+    monkeypatch.setattr("nerfw_ns.engine.budget.time", SimpleNamespace(monotonic=lambda: next(times)))
+    progress = [budget.tick(aside) or budget.progress(step) for step, aside in enumerate([5, 0, 20, 0, 0])]
+    assert progress == pytest.approx([0, 1 / 60, 1 / 40, 20 / 40, 1])

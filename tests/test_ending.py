@@ -82,7 +82,7 @@ def test_what_is_known_of_a_ray_decides_where_it_should_end(scene):
 
     def cost(*given, **options):
         step, batch = pixel(*given, **options)
-        return ending(step, batch, batch.counts).item()
+        return ending(step, batch, batch.counts, ONE).item()
 
     assert cost(prior(sky=SURE), opacity=0) < 1e-4 < 0.01 < cost(prior(sky=SURE), opacity=0.5)
     assert cost(prior(), BLACK) < 0.1 * cost(prior(), BLACK, opacity=0)

@@ -119,7 +119,7 @@ def test_every_weight_scales_its_own_term_and_no_other(demo_scene):
 
 
 def test_masked_pixels_ask_for_no_surface(demo_scene):
-    config = config_for(demo_scene, None, 1, rays=256, backend="torch", stray_share=0.0, **TINY)
+    config = config_for(demo_scene, None, 1, rays=256, backend="torch", **TINY)
     pipeline = config.pipeline.setup(device="cpu")
     rays, batch = pipeline.datamanager.next_train(0)
     outputs = pipeline.model(rays)

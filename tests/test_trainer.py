@@ -112,7 +112,7 @@ def test_schedules_by_hand():
 
 def test_tensorboard_gets_every_term_and_the_pictures(demo_run):
     events = EventAccumulator(str(demo_run.parent)).Reload().Tags()
-    terms = {"static_colour", "transient_colour", "log_beta", "transient_density", "matte", "depth", "distortion"}
+    terms = {"static_colour", "transient_colour", "log_beta", "transient_density", "matte", "ending", "distortion"}
     assert {f"Train Loss Dict/{term}" for term in terms} <= set(events["scalars"])
     assert {f"Eval Images/train {name}" for name in ("static", "transient", "beta")} <= set(events["images"])
 

@@ -17,6 +17,8 @@ class Budget:
     def __init__(self, max_steps: int, max_minutes: float | None, world_size: int) -> None:
         self.max_steps, self.max_minutes = max_steps, max_minutes
         self.seconds = 0.0
+        self.aside = 0.0
+        """Those of the seconds that went into the parts' work between steps, such as recognising the photos."""
         self.signal = 0
         """The signal that asked for a stop, if any did."""
         self.signals_received = 0
@@ -28,7 +30,8 @@ class Budget:
 
     def progress(self, steps_done: int) -> float:
         if self.max_minutes is not None:
-            return min(1.0, self.seconds / (60 * self.max_minutes))
+            whole = 60 * self.max_minutes  # Schedules are spread over the time that is left for steps.
+            return 1.0 if self.seconds >= whole else (self.seconds - self.aside) / (whole - self.aside)
         return min(1.0, steps_done / self.max_steps)
 
     def expected_steps(self, steps_done: int) -> int:
@@ -36,17 +39,19 @@ class Budget:
             return self.max_steps
         return max(steps_done, round(steps_done / max(self.progress(steps_done), 1e-4)), 1)
 
-    def tick(self) -> None:
-        """Call after every step, in every process."""
+    def tick(self, aside: float = 0.0) -> None:
+        """Call after every step, in every process, with the seconds that the parts then worked for."""
         now = time.monotonic()
         seconds, received = self.seconds + (0.0 if self._last is None else now - self._last), self._received
-        self._last = now
+        aside, self._last = 0.0 if self._last is None else aside, now
         if self._group is not None:
             # Only rank 0 has the viewer, so only its clock stops for a pause.
-            shared = torch.tensor([seconds if dist.get_rank() == 0 else 0.0, received], dtype=torch.float64)
+            first = dist.get_rank() == 0
+            shared = torch.tensor([seconds * first, aside * first, received], dtype=torch.float64)
             dist.all_reduce(shared, dist.ReduceOp.MAX, group=self._group)
-            seconds, received = shared[0].item(), int(shared[1])
+            seconds, aside, received = shared[0].item(), shared[1].item(), int(shared[2])
         self._before, self.seconds, self.signal = self.seconds, seconds, received
+        self.aside += aside
 
     def passed(self, minutes: float | None) -> bool:
         """Whether the last tick took the clock past a multiple of so many minutes."""

@@ -212,9 +212,11 @@ class NerfwTrainer(Trainer):
             values = dict(zip(losses | metrics, torch.stack([*(losses | metrics).values()]).tolist(), strict=True))
             self.history.append({"step": step, "seconds": self.budget.seconds, **values})
             self._time_steps(step, started)
+        stepped = time.perf_counter()
         for part in self.pipeline.model.parts():
             with self._aside(f"{type(part).__name__}.after_step"), self.train_lock:
                 part.after_step(self._run)
+        aside = time.perf_counter() - stepped
         if comms.is_main_process():
             duration = self._step_seconds or time.perf_counter() - started
             due = step_check(step, self.config.steps_per_save) or self.budget.passed(self.config.minutes_per_save)
@@ -227,7 +229,7 @@ class NerfwTrainer(Trainer):
             with self._aside("Evaluation"), self.train_lock:
                 self.eval_iteration(step)
             self._write_out()
-        self.budget.tick()
+        self.budget.tick(aside)
 
     def _time_steps(self, step: int, started: float) -> None:
         """Call when the losses have been read. Between those steps a GPU's work is only queued."""
@@ -375,6 +377,7 @@ class NerfwTrainer(Trainer):
         state = {
             "step": step,
             "seconds": self.budget.seconds,
+            "aside": self.budget.aside,
             "history": json.dumps(self.history),
             "pipeline": self.pipeline.state_dict(),
             "optimizers": {name: optimizer.state_dict() for name, optimizer in self.optimizers.optimizers.items()},
@@ -400,6 +403,7 @@ class NerfwTrainer(Trainer):
         if state["scalers"]:
             self.grad_scaler.load_state_dict(state["scalers"])
         self._start_step, self.budget.seconds = state["step"] + 1, state["seconds"]
+        self.budget.aside = state.get("aside", 0.0)
         self.history = json.loads(state["history"])
         CONSOLE.print(f"Resuming after step {state['step']} from {path}", markup=False, soft_wrap=True)
         if self.budget.progress(self._start_step) >= 1:

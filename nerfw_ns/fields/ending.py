@@ -100,11 +100,11 @@ class Ending(nn.Module):
         given = (origins, directions, photos, pixels, prior, torch.rand_like(pixels))
         return _aim(self.config, *given, share, maps=maps, plane=self.plane)
 
-    def forward(self, step: Step, batch: Batch, trust: Float[Tensor, "ray 1"]) -> Float[Tensor, ""]:
-        """`trust` is the weight of each pixel, which is 0 where it is masked or shows an occluder."""
+    def forward(self, step: Step, batch: Batch, trust: Float[Tensor, "ray 1"], unmasked: Tensor) -> Float[Tensor, ""]:
+        """`trust` is the weight of each pixel, which is 0 on occluders and strays. `unmasked` is 0 only on masks."""
         rays, sparse = len(trust), len(batch.distance)
         distance = nn.functional.pad(batch.distance, (0, rays - sparse)) if sparse else None
-        given = (step, batch, trust, distance, rays / max(sparse, 1), self.bounded)
+        given = (step, batch, trust, unmasked, distance, rays / max(sparse, 1), self.bounded)
         return _ending(self.config, self.config.loss, *given, open_sky=self.open_sky)
 
 
@@ -149,8 +149,8 @@ def _aim(
 
 @fused
 def _ending(
-    settings: Any, loss: EndingWeights, step: Step, batch: Batch, trust: Tensor, to_point: Tensor | None,
-    rarity: float, bounded: bool, *, open_sky: Tensor,
+    settings: Any, loss: EndingWeights, step: Step, batch: Batch, trust: Tensor, unmasked: Tensor,
+    to_point: Tensor | None, rarity: float, bounded: bool, *, open_sky: Tensor,
 ) -> Float[Tensor, ""]:  # fmt: skip
     """`to_point` is the distance to each ray's sparse point, or 0. There are `rarity` rays for each that has one."""
     assert step.expected is not None
@@ -171,7 +171,7 @@ def _ending(
         on_point, sure = (to_point > 0) & ~stray, loss.depth * rarity * batch.counts[:, 0] / 2
         distance, tolerance = torch.where(on_point, to_point, distance), tolerance * ~on_point
         prices = _either(on_point, Prices(sure, sure, sure / 2, 0 * sure), prices)
-    faint = loss.stray * stray
+    faint = loss.stray * (unmasked[:, 0] > 0)
     prices = _either(stray, Prices(faint, faint * ground, faint * ground, faint * sky), prices)
 
     # What passes every sample of a grounded ray ends on the plane.

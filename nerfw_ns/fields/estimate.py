@@ -22,6 +22,7 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int8, Int64
 from torch import Tensor
 
+from nerfw_ns.fields.ground import NO_HIT, distance_to_plane
 from nerfw_ns.fields.losses import clipped_miss, ramp
 from nerfw_ns.fields.parts import Batch, Prior, Recognition, Step, Training
 from nerfw_ns.fields.photo_grid import read_grids
@@ -132,7 +133,7 @@ class PhotoRecognition(Recognition):
             self.done[photos] = True
 
     def _place_the_ground(self, run: Training, photos: list[int]) -> None:
-        """A pixel stays ground only where the terrain is known."""
+        """A pixel stays ground only where the terrain is known. With no sparse points on it, that is the plane."""
         cameras, maps, terrain = self.scene.cameras[: len(self.done)], self.maps.cpu(), None
         cast, sizes = RayCaster(cameras), torch.cat([cameras.width, cameras.height], -1)
         if (seen := run.observations) is not None:
@@ -143,10 +144,14 @@ class PhotoRecognition(Recognition):
         for photo in photos:
             ground, distances = maps[2, photo], torch.full(maps.shape[2:], NO_GROUND)
             cells = F.max_pool2d(ground[None].float(), 3, 1, 1)[0] > 0
-            if terrain is not None and cells.any():
+            if cells.any():
                 pixels = cells.nonzero().flip(-1) / (len(cells) - 1) * sizes[photo]
                 origins, directions, _ = cast(torch.full((len(pixels),), photo), pixels)
-                distances[cells] = terrain.distances(origins[0], directions)
+                if terrain is not None:
+                    distances[cells] = terrain.distances(origins[0], directions)
+                elif self.scene.ground is not None:
+                    to_plane = distance_to_plane(self.scene.ground, origins, directions)
+                    distances[cells] = torch.where(to_plane < NO_HIT, to_plane, NO_GROUND)
             ground[F.max_pool2d(distances[None], 3, 1, 1)[0] == NO_GROUND] = round(-STORED_STEPS * MOST_ODDS)
             maps[3, photo] = stored_odds(distances.log())
         self.maps.copy_(maps)

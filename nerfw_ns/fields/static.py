@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -35,6 +36,8 @@ DIRECTION_GAIN = 3.0
 """On the encoded direction, which would otherwise be drowned by the features."""
 SEE_THROUGH = 0.01
 """Added to the opacity by which a ray's features are divided."""
+SEARCH_WAIT = 20
+"""Steps before the search for thin things at the least, also on resuming, as it needs the photos recognised."""
 PLANTING_STEPS, PLANTING_RATE, PLANTING_COLOUR = 50, 0.04, 100.0
 """Of the fit in `GridField.plant`: Adam's steps and rate, and the weight of the colours' squared error."""
 
@@ -96,16 +99,20 @@ class GridField(StaticField):
     radius: Tensor
     mean_demand: Tensor
     """Of the latest training batch."""
+    searched: Tensor
+    """Whether thin things have been looked for."""
 
     def __init__(self, config: Any, scene: Scene) -> None:
         super().__init__()
-        self.scene, self._progress = scene, 1.0
+        self.scene = scene
+        self._wait: float = SEARCH_WAIT
         self.config, self.extent = config, 1.0 if scene.bounded else 2.0
         centre, radius, finest = fit_frame(scene)
         self.register_buffer("centre", centre)
         self.usual_spread = float(1 / scene.cameras.fx[: len(scene.train_names)].median())
         self.register_buffer("radius", radius)
         self.register_buffer("mean_demand", torch.ones(()))
+        self.register_buffer("searched", torch.tensor(False))
         finest = round((config.finest_resolution or finest) * self.extent / 2)
         grid = HashGrid(config.levels, config.features_per_level, COARSEST_RESOLUTION, finest, config.log2_entries)
         self.geometry = DensityField(grid, config.hidden_size, self.extent)
@@ -206,11 +213,21 @@ class GridField(StaticField):
         return self.geometry.normals((points - self.centre) / self.radius, backend)
 
     def after_step(self, run: Training) -> None:
-        before, self._progress = self._progress, run.progress
-        if before < self.config.thin_search_at <= run.progress and run.steps is not None:
-            comparisons = compare_photos(run, self.scene, self.config.thin_search_pixels * run.steps)
-            if comparisons and len((seeds := find_thin_things(comparisons)).points):
-                self.plant(Seeds(*(part.to(self.centre) for part in seeds)), run.backend)
+        self._wait -= 1
+        if self._wait > 0 or run.progress < self.config.thin_search_at or run.steps is None:
+            return
+        self._wait = math.inf
+        try:
+            pixels = 0 if self.searched else self.config.thin_search_pixels * run.steps
+            if comparisons := compare_photos(run, self.scene, pixels):
+                if len((seeds := find_thin_things(comparisons)).points):
+                    self.plant(Seeds(*(part.to(self.centre) for part in seeds)), run.backend)
+                self.searched.fill_(True)
+        finally:  # Only gradients are shared between processes, and no two would plant quite alike.
+            for weights in (
+                (self.geometry.grid.table, self.proposal) if dist.is_available() and dist.is_initialized() else ()
+            ):
+                dist.broadcast(weights.data, 0)
 
     @torch.enable_grad()
     def plant(self, seeds: Seeds, backend: TorchBackend) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Bool, Float
+from nerfstudio.cameras.cameras import CameraType
 from scipy.spatial import cKDTree
 from torch import Tensor
 
@@ -74,7 +75,12 @@ class Seeds(NamedTuple):
 
 def compare_photos(run: Training, scene: Scene, pixels: int) -> list[Comparison]:
     """Of recognised photos, within so many pixels in all. In others a crowd would agree with itself by chance."""
-    photos = [photo for photo in run.photos if (prior := run.prior(photo, torch.zeros(1, 2))) and prior.known.all()]
+    projectable = scene.cameras.camera_type[:, 0] <= CameraType.FISHEYE.value
+    photos = [
+        photo
+        for photo in run.photos
+        if projectable[photo] and (prior := run.prior(photo, torch.zeros(1, 2))) and prior.known.all()
+    ]
     own = int(torch.maximum(scene.cameras.width, scene.cameras.height).median())
     count = min(len(photos), RULE.photos[1], pixels // min(own, RULE.sides[0]) ** 2)
     if count < max(RULE.fewest_photos, min(len(photos), RULE.photos[0])):

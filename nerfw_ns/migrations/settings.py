@@ -74,7 +74,7 @@ def _from_2(values: Values) -> Values:
     if "parts.occluders" in first:  # Each photo's own grids need more cells, to hold what the shared atlas held.
         values["transient_resolution"] = min(max(values["transient_resolution"] * 3 // 2, 32), 4096)
         values["transient_log2_entries"] = min(max(values["transient_log2_entries"] + 2, 21), 26)
-    for name, default in (_FIRST_WEIGHTS if first else _SECOND_WEIGHTS).items():
+    for name, default in (*_SECOND_WEIGHTS.items(), *(_FIRST_WEIGHTS.items() if first else ())):
         if values.get(f"loss.{name}") == default:
             values[f"loss.{name}"] = getattr(Objective, name)
     return values

@@ -44,7 +44,7 @@ def upgrade_weights(state: Weights, version: int, model: WildModel) -> Weights:
     if isinstance(model.field, GridField) and "field.centre" not in state:
         state |= _from_first_field(state)
     if isinstance(model.field, GridField):
-        state["field.mean_demand"] = torch.ones(())
+        state |= {"field.mean_demand": torch.ones(()), "field.searched": torch.tensor(False)}
     if isinstance(model.background, Sky) and model.background.grids is not None:
         state.setdefault("background.grids", torch.zeros_like(model.background.grids))
     if isinstance(part := model.occluders, TransientField) and "occluders.fine.table" in state:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pkgutil
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Annotated, Any
 
 import torch
@@ -273,7 +274,7 @@ class NerfwModel(WildModel):
         with self.fusing():
             if step.occlusion is not None:
                 step = step._replace(crowding=crowding(self.config, step, photos))
-            terms = self.config.loss.terms(step, photos, self.parts(), self.ending)
+            terms = self.config.loss.terms(step, photos, self.parts(), partial(self.ending, unmasked=batch["counts"]))
         return terms | ({"relighting": outputs["price"]} if self.looks.enabled else {})
 
     def get_metrics_dict(self, outputs: dict[str, Any], batch: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -1,11 +1,12 @@
 """What the fast model is trained to do: match the photos, end its rays rightly, and meet each part's own terms."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from nerfstudio.configs.base_config import PrintableConfig
 from torch import Tensor
 
-from nerfw_ns.fields.ending import Ending, EndingWeights
+from nerfw_ns.fields.ending import EndingWeights
 from nerfw_ns.fields.losses import clipped_miss
 from nerfw_ns.fields.occluders import OccluderWeights
 from nerfw_ns.fields.parts import Batch, Occluders, Part, Step, Terms
@@ -28,7 +29,9 @@ class Objective(EndingWeights, FieldWeights, OccluderWeights, PrintableConfig):
     relighting: Weight = 1e-4
     """Price of the share of a look's light that reaches the field. At 0 even photos in one light keep theirs."""
 
-    def terms(self, step: Step, batch: Batch, parts: list[Part], ending: Ending) -> Terms:
+    def terms(
+        self, step: Step, batch: Batch, parts: list[Part], ending: Callable[[Step, Batch, Tensor], Tensor]
+    ) -> Terms:
         terms: Terms = {}
         trust = batch.counts
         for part in parts:
