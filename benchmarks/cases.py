@@ -21,6 +21,8 @@ ABLATIONS: dict[str, tuple[str, dict[str, object], tuple[str, ...]]] = {
     "response": ("no camera response", {"pipeline.model.parts.response": "off"}, ABLATED),
     "occluders": ("no occluders", {"pipeline.model.parts.occluders": "off"}, ABLATED),
     "guide": ("no guide", {"pipeline.model.loss.guide": 0}, ABLATED),
+    "recognition": ("no recognition", {"pipeline.model.parts.recognition": "off"}, ABLATED),
+    "strays": ("no strays", {"pipeline.model.stray-share": 0}, ABLATED),
     "antialias": ("no fading of levels", {"pipeline.model.antialias": False}, ABLATED),
     "splits": ("28 points on every ray", {"pipeline.model.max-split": 1, "pipeline.model.num-samples": 28}, ABLATED),
     "poses": ("poses refined", {"pipeline.model.parts.poses": "nerfw_ns.fields.poses:RigidPoses"}, ABLATED),
@@ -95,6 +97,9 @@ def cpu_cases(data: Path, output: Path, budget: Budget) -> list[Case]:
         Case("exports", "exports:measure", (trained, budget.export_quality)),
         Case("speed", "speed:measure", (landmark, budget)),
     ]
+    cases.append(Case("above", "above:draw", (trained,)))
+    for name in (LANDMARK, *CAPTURES):
+        cases.append(Case(f"mattes-{name}", "mattes:measure", (output / f"scores-{name}", scenes[name] / "people")))
     for name, budgets in CURVES.items():
         for minutes in budgets:
             cases.append(Case(f"curve-{name}-{minutes}", "scores:timed", (scenes[name], minutes * budget.curve_share)))

@@ -74,6 +74,15 @@ def rim(results: Results) -> str:
     return table((f"`{LANDMARK}`", "PSNR", "SSIM"), rows)
 
 
+def mattes(results: Results) -> str:
+    rows = []
+    for scene in (LANDMARK, *CAPTURES):
+        if result := results.get(f"mattes-{scene}"):
+            people = cells(result, "{covered:.1%}", "{whole:.0%}") if "covered" in result else ["", ""]
+            rows.append((f"`{scene}`", *cells(result, "{matte:.2%}"), *people, *cells(result, "{aside:.0%}")))
+    return table(("scene", "matte", "covered", "whole", "time between steps"), rows)
+
+
 def official(results: Results) -> str:
     metrics = {"PSNR": ("psnr", 2), "SSIM": ("ssim", 3), "MS-SSIM": ("ms_ssim", 3), "LPIPS": ("lpips", 3)}
     rows = []
@@ -151,7 +160,7 @@ def exports(results: Results) -> str:
     return measures(results.get("exports"), rows)
 
 
-_BLOCKS = (machines, scores, published, curve, rim, official, parts, speed, frames, fusion, locating, exports)
+_BLOCKS = (machines, scores, published, curve, rim, official, mattes, parts, speed, frames, fusion, locating, exports)
 BLOCKS = {block.__name__: block for block in _BLOCKS}
 
 

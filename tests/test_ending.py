@@ -88,6 +88,7 @@ def test_what_is_known_of_a_ray_decides_where_it_should_end(scene):
     assert cost(prior(), BLACK) < 0.1 * cost(prior(), BLACK, opacity=0)
     assert cost(at=1, ground=1) > 10 * cost(at=1) > 0 and cost(at=4, ground=1) > 10 * cost(at=4) > 0
     assert cost(at=1, point=1.0) == 0 < cost(at=2, point=1.0)
+    assert cost(prior(sky=SURE), opacity=0, point=1.0) < 1e-4, "The feature is a gap."
     assert cost(at=1, stray=True) > 0 == cost(at=4, stray=True) == cost(opacity=0, stray=True)
     assert cost(opacity=0, stray=True, ground=1) > 0
 

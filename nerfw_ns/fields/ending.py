@@ -42,6 +42,9 @@ class EndingSettings:
     """The price on pixels far from any sparse point, against those on one."""
     ground_tolerance: Share = 0.1
     """As `guide_tolerance`, for the distance to the terrain."""
+    point_most_sky: Share = 0.3
+    """A sparse point is ignored on a pixel with more belief in the sky. A feature can be a gap between two things, and
+    its point would fill that gap with a crust."""
     stray_share: Share = 0.04
     """Of each batch."""
     stray_reach: Annotated[float, Range(0.0, 10.0)] = 0.4
@@ -168,7 +171,10 @@ def _ending(
     of_pixel = (early + terrain, guide + terrain, guide + terrain + loss.solid * place, loss.clearing * sky * ~grounded)
     prices = Prices(*(trust[:, 0] * price for price in of_pixel))
     if to_point is not None:
-        on_point, sure = (to_point > 0) & ~stray, loss.depth * rarity * batch.counts[:, 0] / 2
+        on_point, sure = (
+            (to_point > 0) & ~stray & (sky < settings.point_most_sky),
+            loss.depth * rarity * batch.counts[:, 0] / 2,
+        )
         distance, tolerance = torch.where(on_point, to_point, distance), tolerance * ~on_point
         prices = _either(on_point, Prices(sure, sure, sure / 2, 0 * sure), prices)
     faint = loss.stray * (unmasked[:, 0] > 0)
