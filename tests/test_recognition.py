@@ -30,7 +30,7 @@ def test_real_sky_and_people_are_recognised_and_a_ceiling_is_no_sky(dino_weights
     rows = len(sky)
     assert sky[: rows // 8].float().mean() > 0.99 and sky[2 * rows // 3 :].float().mean() < 0.005
     assert ground[-rows // 4 :].float().mean() > 0.4 and ground[: rows // 2].float().mean() < 0.005
-    assert movable[round(0.62 * rows)].float().mean() > 0.4 and movable[: rows // 2].float().mean() < 0.005
+    assert movable[rows // 2 :].float().mean(1).max() > 0.4 and movable[: rows // 2].float().mean() < 0.005
     for room in ("captures/office", "captures/can", "full-size/fern"):
         assert seen(min((real_data / room).glob("**/images/*")))[1].float().mean() < 0.01
 

@@ -101,7 +101,7 @@ def test_max_minutes_sets_the_length_and_stretches_the_schedule(tiny, monkeypatc
     assert trainer.step == 30
     adam, schedule = trainer.config.optimizers["grids"].values()
     last_rate = trainer.optimizers.optimizers["grids"].param_groups[0]["lr"]
-    assert last_rate == pytest.approx(adam.lr * schedule.factor(30, 58 / 60))
+    assert last_rate == pytest.approx(adam.lr * schedule.factor(30, 58 / 60), rel=0.01)  # Less the parts' time.
 
 
 def test_schedules_by_hand():

@@ -15,7 +15,7 @@ from nerfw_ns.fields.parts import Ground, Rays
 from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.kernels.spacing import dot
 from nerfw_ns.scene import Scene
-from nerfw_ns.settings import SIZE, Range
+from nerfw_ns.settings import SIZE, Positive, Range
 
 NO_HIT = 1e6
 
@@ -49,6 +49,11 @@ class GroundSettings:
     ground_max_grazing: Annotated[float, Range(0.0, 1e6), SIZE] = 0.2
     """The plane is used if the cameras' height over their distance from the subject is below this. From higher up the
     field places a floor better than a plane does."""
+    ground_blur: Annotated[float, Range(0.0, 100.0)] = 1.0
+    """How far its texture is smeared at first, in heights of the cameras. Until the occluders are found, ground that a
+    single photo sees would otherwise learn that photo's people."""
+    ground_blur_until: Positive = 0.6
+    """The blur goes over this share of the run."""
 
 
 def find_ground(points: Float[Tensor, "point 3"], cameras: Float[Tensor, "camera 3"]) -> Float[Tensor, " 4"] | None:
@@ -103,6 +108,9 @@ class GroundPlane(Ground):
 
     def __init__(self, config: Any, scene: Scene) -> None:
         super().__init__()
+        assert scene.ground is not None
+        self.config = config
+        self.camera_height = float(_heights(scene.ground, _camera_places(scene)).median())
         self.register_buffer("plane", scene.ground, persistent=False)
 
     @classmethod
@@ -114,7 +122,8 @@ class GroundPlane(Ground):
         return cls(config, scene) if grazing < config.ground_max_grazing else None
 
     def land(self, rays: Rays, progress: Tensor | None) -> Rays:
-        far, grounded, landings = _land(rays, plane=self.plane)
+        noise = None if progress is None else torch.randn_like(rays.origins[:, :2])
+        far, grounded, landings = _land(self.config, rays, noise, self.camera_height, progress, plane=self.plane)
         return rays._replace(far=far, grounded=grounded, landings=landings)
 
     def normals(self, points: Tensor, normals: Tensor) -> Tensor:
@@ -130,11 +139,17 @@ def distance_to_plane(
 
 
 @fused
-def _land(rays: Rays, *, plane: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _land(
+    settings: GroundSettings, rays: Rays, noise: Tensor | None, camera_height: float, progress: Any, *, plane: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
     floor = distance_to_plane(plane, rays.origins, rays.directions)
     grounded = (rays.near < floor) & (floor < rays.far)
     far = torch.where(grounded, floor, rays.far)
-    return far, grounded, rays.origins + rays.directions * far[:, None]
+    landings = rays.origins + rays.directions * far[:, None]
+    if noise is not None:
+        blur = settings.ground_blur * camera_height * (1 - progress / settings.ground_blur_until).clamp(min=0)
+        landings = torch.cat([landings[:, :2] + blur * noise, landings[:, 2:]], -1)
+    return far, grounded, landings
 
 
 def _camera_places(scene: Scene) -> Float[Tensor, "photo 3"]:
