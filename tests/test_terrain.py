@@ -4,7 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from nerfw_ns.fields.terrain import NO_GROUND, fit_terrain
+from nerfw_ns.fields.ground import NO_HIT
+from nerfw_ns.fields.terrain import fit_terrain
 
 EYE = 0.05
 SHAPES = {
@@ -38,5 +39,5 @@ def test_there_is_no_ground_above_the_horizon_far_from_all_evidence_or_without_p
     points, seen_from, cameras = walked(SHAPES["level"])
     directions = F.normalize(torch.tensor([[1, 0, -0.2], [1, 0, 0.2], [1, 0, -EYE / 4]]), dim=-1)
     distances = fit_terrain(points, seen_from, cameras).distances(torch.tensor([0, 0, EYE]), directions)
-    assert (distances == NO_GROUND).tolist() == [False, True, True]
+    assert (distances == NO_HIT).tolist() == [False, True, True]
     assert fit_terrain(points[:5], seen_from[:5], cameras) is None and fit_terrain(seen_from, points, cameras) is None

@@ -97,11 +97,13 @@ def test_max_minutes_sets_the_length_and_stretches_the_schedule(tiny, monkeypatc
     trainer = started(tiny("timed", 5, max_minutes=1.0))
     clock = type("Clock", (), {"monotonic": staticmethod(lambda: 2.0 * trainer.step)})
     monkeypatch.setattr("nerfw_ns.engine.budget.time", clock)
+    tick = trainer.budget.tick
+    monkeypatch.setattr(trainer.budget, "tick", lambda aside: tick())  # By this clock the parts' work takes no time.
     trainer.train()
     assert trainer.step == 30
     adam, schedule = trainer.config.optimizers["grids"].values()
     last_rate = trainer.optimizers.optimizers["grids"].param_groups[0]["lr"]
-    assert last_rate == pytest.approx(adam.lr * schedule.factor(30, 58 / 60), rel=0.01)  # Less the parts' time.
+    assert last_rate == pytest.approx(adam.lr * schedule.factor(30, 58 / 60))
 
 
 def test_schedules_by_hand():

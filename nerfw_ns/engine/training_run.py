@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 import torch
-from jaxtyping import Float, UInt8
+from jaxtyping import UInt8
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.utils.rich_utils import CONSOLE
 from rich.progress import track
@@ -14,8 +14,9 @@ from nerfw_ns.capture.records import Observations
 from nerfw_ns.engine import console
 from nerfw_ns.engine.budget import Budget
 from nerfw_ns.engine.pipeline import NerfwPipeline
-from nerfw_ns.fields.parts import Prior, Recognition, Training
+from nerfw_ns.fields.parts import Prior, Training
 from nerfw_ns.kernels.reference import TorchBackend
+from nerfw_ns.models.base import pixel_grid
 from nerfw_ns.rendering.views import render_photo, resized, shrunk_into
 
 
@@ -48,15 +49,13 @@ class TrainingRun(Training):
     def backend(self) -> TorchBackend:
         return self._pipeline.model.kernels()
 
-    def prior(self, photo: int, places: Float[Tensor, "ray 2"]) -> Prior | None:
-        model, camera = self._pipeline.model, self._pipeline.scene.camera(photo)
-        if (part := next((part for part in model.parts() if isinstance(part, Recognition)), None)) is None:
+    def prior(self, photo: int, width: int, height: int) -> Prior | None:
+        model = self._pipeline.model
+        if model.recognition is None:
             return None
-        size = torch.cat([camera.width, camera.height], -1).expand(len(places), -1)
+        pixels = pixel_grid(height, width, model.device)
         with model.fusing():
-            return part(
-                torch.full((len(places),), photo, device=model.device), torch.cat([places, size], -1).to(model.device)
-            )
+            return model.recognition(torch.full((len(pixels),), photo, device=model.device), pixels)
 
     def pixels(self, photo: int, side: int | None = None) -> UInt8[Tensor, "height width 4"]:
         if side is None:

@@ -26,7 +26,7 @@ from nerfw_ns.fields.ground import NO_HIT, distance_to_plane
 from nerfw_ns.fields.losses import clipped_miss, ramp
 from nerfw_ns.fields.parts import Batch, Prior, Recognition, Step, Training
 from nerfw_ns.fields.photo_grid import read_grids
-from nerfw_ns.fields.terrain import NO_GROUND, fit_terrain
+from nerfw_ns.fields.terrain import fit_terrain
 from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.pretrained.recogniser import KINDS, Recogniser, load_recogniser
 from nerfw_ns.rays import RayCaster
@@ -142,7 +142,7 @@ class PhotoRecognition(Recognition):
             points = origins + directions * seen.distance[on_ground, None]
             terrain = fit_terrain(points, origins, cameras.camera_to_worlds[:, :, 3])
         for photo in photos:
-            ground, distances = maps[2, photo], torch.full(maps.shape[2:], NO_GROUND)
+            ground, distances = maps[2, photo], torch.full(maps.shape[2:], NO_HIT)
             cells = F.max_pool2d(ground[None].float(), 3, 1, 1)[0] > 0
             if cells.any():
                 pixels = cells.nonzero().flip(-1) / (len(cells) - 1) * sizes[photo]
@@ -150,9 +150,8 @@ class PhotoRecognition(Recognition):
                 if terrain is not None:
                     distances[cells] = terrain.distances(origins[0], directions)
                 elif self.scene.ground is not None:
-                    to_plane = distance_to_plane(self.scene.ground, origins, directions)
-                    distances[cells] = torch.where(to_plane < NO_HIT, to_plane, NO_GROUND)
-            ground[F.max_pool2d(distances[None], 3, 1, 1)[0] == NO_GROUND] = round(-STORED_STEPS * MOST_ODDS)
+                    distances[cells] = distance_to_plane(self.scene.ground, origins, directions)
+            ground[F.max_pool2d(distances[None], 3, 1, 1)[0] >= NO_HIT] = round(-STORED_STEPS * MOST_ODDS)
             maps[3, photo] = stored_odds(distances.log())
         self.maps.copy_(maps)
 

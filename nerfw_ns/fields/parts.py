@@ -187,8 +187,8 @@ class Training(Protocol):
     @property
     def backend(self) -> TorchBackend: ...
 
-    def prior(self, photo: int, places: Float[Tensor, "ray 2"]) -> Prior | None:
-        """At (x, y) in [0, 1]² of a photo. None if the model has no `Recognition`."""
+    def prior(self, photo: int, width: int, height: int) -> Prior | None:
+        """Of a photo's whole view at this size, row by row. None if the model has no `Recognition`."""
 
     def pixels(self, photo: int, side: int | None = None) -> UInt8[Tensor, "height width 4"]:
         """A photo at its training size, or with this longer side. The fourth channel is 0 where it is masked."""

@@ -218,16 +218,15 @@ class GridField(StaticField):
             return
         self._wait = math.inf
         try:
-            pixels = 0 if self.searched else self.config.thin_search_pixels * run.steps
-            if comparisons := compare_photos(run, self.scene, pixels):
+            pixels = self.config.thin_search_pixels * run.steps
+            if not self.searched and (comparisons := compare_photos(run, self.scene, pixels)):
                 if len((seeds := find_thin_things(comparisons)).points):
                     self.plant(Seeds(*(part.to(self.centre) for part in seeds)), run.backend)
                 self.searched.fill_(True)
         finally:  # Only gradients are shared between processes, and no two would plant quite alike.
-            for weights in (
-                (self.geometry.grid.table, self.proposal) if dist.is_available() and dist.is_initialized() else ()
-            ):
-                dist.broadcast(weights.data, 0)
+            if dist.is_available() and dist.is_initialized():
+                dist.broadcast(self.geometry.grid.table.data, 0)
+                dist.broadcast(self.proposal.data, 0)
 
     @torch.enable_grad()
     def plant(self, seeds: Seeds, backend: TorchBackend) -> None:

@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from nerfw_ns.fields.ground import NO_HIT
 from nerfw_ns.kernels.spacing import to_grid
 
-NO_GROUND = torch.inf
 _CELLS, _MOST_SAMPLES, _ROUNDS, _STEPS = 128, 400, 6, 48
 
 
@@ -40,7 +40,7 @@ class Terrain(NamedTuple):
     eye_height: float
 
     def distances(self, origin: Float[Tensor, " 3"], directions: Float[Tensor, "ray 3"]) -> Float[Tensor, " ray"]:
-        """At which rays first come down on it, or `NO_GROUND` if they never do or do so where it is unknown."""
+        """At which rays first come down on it, or `NO_HIT` if they never do or do so where it is unknown."""
         along = self.eye_height * torch.logspace(-0.5, 2.2, _STEPS)
         points = origin + directions[:, None] * along[:, None]
         places = 2 * to_grid(points[..., :2], 2) - 1
@@ -49,7 +49,7 @@ class Terrain(NamedTuple):
         after = (above < 0).byte().argmax(-1)
         share = above[rays, after - 1] / (above[rays, after - 1] - above[rays, after])
         known = (after > 0) & (doubt[rays, after - 1] < RULE.most_doubt)
-        return torch.where(known, torch.lerp(along[after - 1], along[after], share), NO_GROUND)
+        return torch.where(known, torch.lerp(along[after - 1], along[after], share), NO_HIT)
 
 
 def fit_terrain(

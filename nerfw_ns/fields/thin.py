@@ -27,6 +27,8 @@ class ThinRule:
     """The least and the most that are compared, of a run that has so many."""
     sides: tuple[int, int] = (320, 512)
     """The least and the most of their longer side, if they are so large."""
+    most_movable: float = -1.0
+    """A pixel with higher recognised log odds may show a passer-by, and is left out."""
     candidates: float = 0.008
     """The share of each photo's pixels, those that are missed most, whose rays are searched."""
     depths: int = 256
@@ -77,9 +79,7 @@ def compare_photos(run: Training, scene: Scene, pixels: int) -> list[Comparison]
     """Of recognised photos, within so many pixels in all. In others a crowd would agree with itself by chance."""
     projectable = scene.cameras.camera_type[:, 0] <= CameraType.FISHEYE.value
     photos = [
-        photo
-        for photo in run.photos
-        if projectable[photo] and (prior := run.prior(photo, torch.zeros(1, 2))) and prior.known.all()
+        photo for photo in run.photos if projectable[photo] and (prior := run.prior(photo, 1, 1)) and prior.known.all()
     ]
     own = int(torch.maximum(scene.cameras.width, scene.cameras.height).median())
     count = min(len(photos), RULE.photos[1], pixels // min(own, RULE.sides[0]) ** 2)
@@ -91,10 +91,9 @@ def compare_photos(run: Training, scene: Scene, pixels: int) -> list[Comparison]
             return []
         layers, picture = run.render(photo, side), run.pixels(photo, side)
         height, width, _ = picture.shape
-        places = torch.cartesian_prod(*((torch.arange(n) + 0.5) / n for n in (height, width))).flip(-1)
-        prior = run.prior(photo, places)
+        prior = run.prior(photo, width, height)
         assert prior is not None
-        usable = (picture[..., 3:] > 0) & (prior.movable.view(height, width, 1).cpu() < -1)
+        usable = (picture[..., 3:] > 0) & (prior.movable.view(height, width, 1).cpu() < RULE.most_movable)
         rgb, depth = (layers[name].float().cpu() for name in ("rgb", "depth"))
         directions = run.rays(photo, width, height).directions.cpu()
         found.append(

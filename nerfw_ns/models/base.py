@@ -20,7 +20,7 @@ from torch import Tensor
 from nerfw_ns import host
 from nerfw_ns.errors import InputError
 from nerfw_ns.fields.looks import Looks
-from nerfw_ns.fields.parts import Part, Poses
+from nerfw_ns.fields.parts import Part, Poses, Recognition
 from nerfw_ns.host.model import HostedModel
 from nerfw_ns.kernels import beams
 from nerfw_ns.kernels.check import Sizes
@@ -105,6 +105,7 @@ class WildModel(HostedModel):
         self.step = 0
         self.held_out_look: Callable[[int], Tensor] = self.kwargs["held_out_look"]
         """A held-out photo's look has to be fitted to its pixels, which only whoever builds the model can read."""
+        self.recognition: Recognition | None = None
         self.poses: Poses | None = None
         self._held_out_pose: Callable[[int], Tensor] = self.kwargs["held_out_pose"]
 

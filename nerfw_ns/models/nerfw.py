@@ -121,7 +121,7 @@ class NerfwModel(WildModel):
         self.background: parts.Background | None = self._build("background")
         self.ground: parts.Ground | None = self._build("ground")
         self.occluders: parts.Occluders | None = self._build("occluders") if self.config.use_transient else None
-        self.recognition: parts.Recognition | None = self._build("recognition")
+        self.recognition = self._build("recognition")
         self.poses = self._build("poses")
         self.ending = Ending(self.config, self.scene, None if self.ground is None else self.scene.ground)
         self.light_share = LightShare(

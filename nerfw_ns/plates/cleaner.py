@@ -21,7 +21,6 @@ from scipy.special import expit
 from nerfw_ns.capture.photos import read_header
 from nerfw_ns.capture.records import Photo
 from nerfw_ns.evaluation.scoring import to_uint8
-from nerfw_ns.fields.parts import Recognition
 from nerfw_ns.localization.locator import Locator
 from nerfw_ns.localization.photos import Pixels, read_upright
 from nerfw_ns.plates.alignment import match_light, register
@@ -126,12 +125,8 @@ class Cleaner:
 
     def _align(self, photo: InputPhoto, rendered: _Rendered, asked: Mask) -> tuple[TargetView, list[SourceView]]:
         """The render and the source views are matched to the parts of the photo that are least in doubt."""
-        small = resize(photo.pixels, size_of(asked))[..., :3]
-        rgb, recognised, transient = (
-            small / np.float32(255),
-            self._recognise(photo.pixels, size_of(asked)),
-            rendered.transient,
-        )
+        rgb = resize(photo.pixels, size_of(asked))[..., :3] / np.float32(255)
+        recognised, transient = self._recognise(photo.pixels, size_of(asked)), rendered.transient
         doubt = np.max([transient, asked, transient if recognised is None else expit(recognised)], 0)
         # The ground between people is in doubt too, and gets a say once the light is roughly right.
         render = match_light(match_light(rendered.rgb, rgb, 1 - doubt), rgb, (1 - _SECOND_DOUBT * doubt) * ~asked)
@@ -149,7 +144,7 @@ class Cleaner:
 
     @cached_property
     def _recogniser(self) -> Recogniser | None:
-        if not any(isinstance(part, Recognition) for part in self.model.parts()):
+        if self.model.recognition is None:
             return None
         if isinstance(found := load_recogniser(self.model.device, fetch=True), Recogniser):
             return found
