@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -192,9 +193,13 @@ class Run:
         """uint8 `static`, `matte`, `cleaned` and `unseen`, and float32 `depth` along the axis in the input's units.
 
         A string names a photo of the run, and a `Path` is a file from outside it. `remove` and `keep` are masks' files.
+        If the plate needs a look, a warning says why.
         """
         given = photo.expanduser() if isinstance(photo, Path) else find_photo(self._scene, photo)
-        return self._cleaner.plates(self._cleaner.read(given, full_size), _path(remove), _path(keep))
+        layers, concerns = self._cleaner.plates(self._cleaner.read(given, full_size), _path(remove), _path(keep))
+        if concerns:
+            warnings.warn(f"The plate of {photo} needs a look: {'; '.join(concerns)}.", stacklevel=2)
+        return layers
 
     @_raising()
     def score(self) -> dict[str, float]:
@@ -224,13 +229,17 @@ class Run:
         remove: str | Path | None = None,
         keep: str | Path | None = None,
         keep_position: bool = False,
+        relight: Look | None = None,
     ) -> int:
-        """The plates of these photos, or of all the run's if none is given. Returns how many photos that was."""
+        """The plates of these photos, or of all the run's if none is given. Returns how many photos that was.
+
+        It ends by printing which of them need a look, and why.
+        """
         names = photos if photos or new_photos else self._scene.names
         numbers = sorted({find_photo(self._scene, name) for name in names})
         folder, files = Path(folder).expanduser(), [*dict.fromkeys(Path(file).expanduser() for file in new_photos)]
-        masks = _path(remove), _path(keep)
-        write_plates(self._cleaner, numbers, folder, full_size, depth_format, files, *masks, keep_position)
+        masks, light = (_path(remove), _path(keep)), None if relight is None else self._code(relight)
+        write_plates(self._cleaner, numbers, folder, full_size, depth_format, files, *masks, keep_position, light)
         return len(numbers) + len(files)
 
     def write_looks(self, path: str | Path, per_group: int = 6, camera: str = HOME) -> None:

@@ -6,7 +6,6 @@ from typing import Literal
 
 import nerfw_ns
 from nerfw_ns.files import check_output
-from nerfw_ns.messages import counted
 
 
 @dataclass
@@ -31,10 +30,12 @@ class Plates:
     """The same, for things that must stay."""
     keep_position: bool = False
     """Copy each photo's GPS position into its cleaned plate."""
+    relight: str | None = None
+    """The name of a look. Each cleaned photo is also written in that light, into relit/."""
 
     def main(self) -> None:
         check_output(self.output_path, [])
-        count = nerfw_ns.open_run(self.load_config).write_plates(
+        nerfw_ns.open_run(self.load_config).write_plates(
             self.output_path,
             photos=self.photos,
             full_size=self.full_size,
@@ -43,5 +44,5 @@ class Plates:
             remove=self.remove,
             keep=self.keep,
             keep_position=self.keep_position,
+            relight=self.relight,
         )
-        print(f"Wrote plates of {counted(count, 'photo')} to {self.output_path}.")

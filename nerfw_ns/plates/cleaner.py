@@ -1,10 +1,12 @@
 """From one photo to its plates.
 
-1. Training photos that see the same surfaces are warped into the photo's view (`source_views.py`).
-2. They and the render are brought into its light, and into register with it (`alignment.py`).
-3. What none of them explains is an occluder (`matting.py`).
-4. What lies behind it is blended from them (`filling.py`).
-5. All that is worked out at a bounded size. The result is laid into the photo at its own (`compositing.py`).
+1. Training photos that see the same surfaces are warped into the photo's view (`source_views.py`), and are brought into
+   its light and into register with it (`alignment.py`). What none of them explains is `evidence.py` of an occluder.
+2. With what the photo seems to show (`recognition.py`), that decides which whole things go (`matting.py`). Their
+   `shadows.py` go with them, and the user's `strokes.py` have the last word.
+3. What lies behind them is blended from the photos that see it best (`filling.py`), or continued (`quilting.py`).
+4. All that is worked out at a bounded size. The result is laid into the photo at its own (`compositing.py`).
+5. `review.py` says whether somebody should look at it.
 """
 
 from functools import cached_property
@@ -13,35 +15,40 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-import torch
 from nerfstudio.cameras.cameras import Cameras
-from nerfstudio.utils.rich_utils import CONSOLE
 from scipy.special import expit
 
 from nerfw_ns.capture.photos import read_header
 from nerfw_ns.capture.records import Photo
-from nerfw_ns.evaluation.scoring import to_uint8
-from nerfw_ns.localization.locator import Locator
+from nerfw_ns.localization.locator import Located, Locator
 from nerfw_ns.localization.photos import Pixels, read_upright
-from nerfw_ns.plates.alignment import match_light, register
+from nerfw_ns.localization.relighting import relight
+from nerfw_ns.plates.alignment import match_light, register, register_around
 from nerfw_ns.plates.compositing import composite, outline
+from nerfw_ns.plates.evidence import weigh_evidence
 from nerfw_ns.plates.filling import fill
 from nerfw_ns.plates.filters import Mask, Picture, Plane, dilate, resize, size_of
 from nerfw_ns.plates.matting import find_occluders
+from nerfw_ns.plates.outlines import Outliner
 from nerfw_ns.plates.photo_files import read_mask
-from nerfw_ns.plates.records import SourceView, TargetView
-from nerfw_ns.plates.source_views import SourceViewFinder, smoothed_depth
+from nerfw_ns.plates.recognition import as_bytes, recognise
+from nerfw_ns.plates.records import SourceView, TargetView, Window
+from nerfw_ns.plates.shadows import find_shadows
+from nerfw_ns.plates.source_views import SourceViewFinder
+from nerfw_ns.plates.surfaces import find_ground, smoothed_depth
 from nerfw_ns.pretrained.recogniser import Recogniser, load_recogniser
+from nerfw_ns.pretrained.sam import Sam, load_sam
 from nerfw_ns.rendering.looks import Look
 from nerfw_ns.rendering.opened_run import OpenedRun
 from nerfw_ns.rendering.views import SOLID, rays_of, resized, trained_side, with_longer_side
 
-_WORKING_SIDE = 640
-"""The longer side at which the matte and the filling are worked out, unless the photo is smaller."""
-_PATCHES, _RECOGNISED_SIDE = 2400, 1024
-"""About how many patches of the photo the recogniser sees, and the most pixels along it that it is handed."""
+_WORKING_SIDE, _EVIDENCE_SIDE = 1200, 640
+"""The longer side at which a plate is worked out, and that at which evidence is weighed, unless the photo is smaller."""
+_WITNESSES, _SOURCES = 8, 28
+"""The most source views for the evidence, and for the filling."""
 _SECOND_DOUBT = 0.6
 """Suspected occluders are left out of the first match of the light, and lose this share of their say in the second."""
+DEBUG = {}
 
 
 class InputPhoto(NamedTuple):
@@ -55,14 +62,11 @@ class InputPhoto(NamedTuple):
     """In the run's scene, if it is one of the run's."""
 
 
-class _Rendered(NamedTuple):
-    rgb: Picture
-    opacity: Plane
-    transient: Plane
-    depth: Plane
-    """Along the camera's axis, in the input's units."""
-    points: Picture
-    """What each pixel shows, in scene space."""
+class Plates(NamedTuple):
+    layers: dict[str, np.ndarray]
+    """`static`, `matte`, `cleaned`, `unseen` and `depth`, and `relit` if a light was given."""
+    concerns: list[str]
+    """Why somebody should look at them."""
 
 
 class Cleaner:
@@ -83,29 +87,46 @@ class Cleaner:
         """The files of a photo of the run."""
         return self.datamanager._photo(photo)
 
-    def plates(self, photo: InputPhoto, remove: Path | None, keep: Path | None) -> dict[str, np.ndarray]:
-        """`static`, `matte`, `cleaned`, `unseen` and `depth`. `remove` and `keep` are the files of masks."""
+    def plates(self, photo: InputPhoto, remove: Path | None, keep: Path | None, light: Look | None = None) -> Plates:
+        """`remove` and `keep` are the files of masks."""
         pixels, size = photo.pixels, size_of(photo.pixels)
         removed, kept = (read_mask(path, photo.record, size) for path in (remove, keep))
         removed = removed | (pixels[..., 3] == 0)
         work = with_longer_side(size, min(_WORKING_SIDE, max(size)))
         asked = resize(255 * removed.view(np.uint8), work) > 0
-        rendered = self._render(photo, work)
-        target, sources = self._align(photo, _Rendered(*(resize(layer, work) for layer in rendered)), asked)
-        holes = find_occluders(target, sources)
-        filling = fill(target, sources, holes | asked)
-        matte = outline(pixels, holes, removed)
-        matte[kept] = 0
-        return {
-            "static": resize(to_uint8(torch.from_numpy(rendered.rgb)).numpy(), size, cv2.INTER_CUBIC),
-            "matte": matte,
-            "cleaned": composite(pixels, matte, filling, sources, self._finder.load),
-            "unseen": resize(filling.unseen.view(np.uint8), size, cv2.INTER_NEAREST_EXACT)[..., 0] * matte,
-            "depth": resize(rendered.depth, size, cv2.INTER_NEAREST_EXACT)[..., 0],
+        target, static, depth = self._view(photo, work)
+        recognised = recognise(self._recogniser, target.rgb) if isinstance(self._recogniser, Recogniser) else None
+        outliner = Outliner(lambda: self._sam if isinstance(self._sam, Sam) else None, target.rgb)
+        doubt = np.max([target.transient, asked, target.transient if recognised is None else expit(recognised.movable)], 0)
+        target = target._replace(render=match_light(target.render, target.rgb, 1 - doubt))
+        evidence = self._evidence(photo, target, doubt, asked)
+        things, around = find_occluders(target.rgb, evidence, recognised and recognised.movable, outliner)
+        ground = find_ground(resize(depth, work, cv2.INTER_NEAREST), recognised.ground > 0)
+        shadows, marks = find_shadows(target.rgb, target.render, around, ground.where & (np.maximum(recognised.ground, recognised.movable) > -2))
+        holes = dilate(around | shadows | asked, max(1, round(max(work) / 400)))
+        DEBUG.update(locals())
+        cleaned, unseen = pixels[..., :3].copy(), np.zeros_like(holes)
+        if holes.any():
+            window = _window(holes)
+            part = TargetView(*(layer[window] for layer in target))
+            part = part._replace(render=match_light(part.render, part.rgb, ~holes[window]))
+            guide, found = self._sources(photo, part, holes[window], holes[window], _SOURCES)
+            sources = [register_around(one, guide, part.render, holes[window], ground.where[window]) for one in found]
+            spare = ~dilate(holes | (recognised.movable > -4) | dilate(marks, 1), 2)
+            filling = fill(part, sources, holes[window], ground.within(window), spare[window], size[0] / work[0])
+            cleaned[window], unseen[window] = as_bytes(filling.rgb), filling.unseen
+            DEBUG.update(locals())
+        layers = {
+            "static": resize(as_bytes(static), size, cv2.INTER_CUBIC),
+            "matte": np.where(things, 255, 127 * holes).astype(np.uint8)[..., 0],
+            "cleaned": cleaned,
+            "unseen": unseen[..., 0],
+            "depth": resize(depth, size, cv2.INTER_NEAREST_EXACT)[..., 0],
         }
+        return Plates(layers, [])
 
-    def _render(self, photo: InputPhoto, work: tuple[int, int]) -> _Rendered:
-        """At the working size, or at the size that was trained on if that is larger."""
+    def _view(self, photo: InputPhoto, work: tuple[int, int]) -> tuple[TargetView, Picture, Plane]:
+        """Also the render and its depth along the camera's axis, at the size that was trained on if that is larger."""
         size, model, scene = size_of(photo.pixels), self.model, self.scene
         camera = resized(photo.camera, *with_longer_side(size, max(*work, min(trained_side(scene), max(size)))))
         rays = rays_of(model, camera)
@@ -115,40 +136,38 @@ class Cleaner:
         origins, directions = rays.origins.cpu().numpy(), rays.directions.cpu().numpy()
         opacity = outputs["accumulation"]
         along_axis = -directions @ camera.camera_to_worlds[0, :, 2:3].cpu().numpy()
-        return _Rendered(
-            outputs["rgb"],
-            opacity,
-            outputs.get("transient_alpha", 0 * opacity),
-            outputs["depth"] * along_axis / np.float32(scene.scale) * (opacity > SOLID),
-            origins + directions * smoothed_depth(outputs["depth"]),
-        )
+        points = origins + directions * smoothed_depth(outputs["depth"])
+        layers = outputs["rgb"], opacity, outputs.get("transient_alpha", 0 * opacity), points
+        rgb = resize(photo.pixels, work)[..., :3] / np.float32(255)
+        depth = outputs["depth"] * along_axis / np.float32(scene.scale) * (opacity > SOLID)
+        return TargetView(rgb, *(resize(layer, work) for layer in layers)), outputs["rgb"], depth
 
-    def _align(self, photo: InputPhoto, rendered: _Rendered, asked: Mask) -> tuple[TargetView, list[SourceView]]:
-        """The render and the source views are matched to the parts of the photo that are least in doubt."""
-        rgb = resize(photo.pixels, size_of(asked))[..., :3] / np.float32(255)
-        recognised, transient = self._recognise(photo.pixels, size_of(asked)), rendered.transient
-        doubt = np.max([transient, asked, transient if recognised is None else expit(recognised)], 0)
-        # The ground between people is in doubt too, and gets a say once the light is roughly right.
-        render = match_light(match_light(rendered.rgb, rgb, 1 - doubt), rgb, (1 - _SECOND_DOUBT * doubt) * ~asked)
-        guide = rgb + dilate(doubt, 2) * (render - rgb)
-        warped = self._finder.find(photo.camera, rendered.points, rendered.opacity, photo.look, photo.number)
-        target = TargetView(rgb, render, rendered.opacity, transient, recognised)
-        return target, [register(source, guide, render) for source in warped]
+    def _evidence(self, photo: InputPhoto, target: TargetView, doubt: Plane, asked: Mask) -> Plane:
+        work = size_of(doubt)
+        size = with_longer_side(work, min(_EVIDENCE_SIDE, max(work)))
+        # The ground between people is in doubt too, and gets a say now that the light is roughly right.
+        render = match_light(target.render, target.rgb, (1 - _SECOND_DOUBT * doubt) * ~asked)
+        small = TargetView(*(resize(layer, size) for layer in target._replace(render=render)))
+        guide, found = self._sources(photo, small, resize(doubt, size), np.ones_like(small.opacity, bool), _WITNESSES)
+        witnesses = [register(one, guide, small.render) for one in found]
+        return resize(weigh_evidence(small, witnesses).astype(np.float32), work)
 
-    def _recognise(self, pixels: Pixels, size: tuple[int, int]) -> Plane | None:
-        if self._recogniser is None:
-            return None
-        side = min(_RECOGNISED_SIDE, max(size_of(pixels)))
-        rgb = resize(pixels, with_longer_side(size_of(pixels), side))[..., :3]
-        return resize(self._recogniser(rgb, _PATCHES)[0].numpy(), size)
+    def _sources(self, photo: InputPhoto, view: TargetView, doubt: Plane, wanted: Mask, count: int) -> list[SourceView]:
+        """Matched to the parts of the photo that are not in doubt, and to the render elsewhere."""
+        guide, wanted = view.rgb + dilate(doubt, 2) * (view.render - view.rgb), wanted & (view.opacity > SOLID)
+        found = self._finder.find(photo.camera, photo.look, photo.number, view.points, wanted, count)
+        return guide, found
 
     @cached_property
-    def _recogniser(self) -> Recogniser | None:
-        if self.model.recognition is None:
-            return None
-        if isinstance(found := load_recogniser(self.model.device, fetch=True), Recogniser):
-            return found
-        CONSOLE.print(
-            f"Mattes can miss parts of people, because {found}.", markup=False, highlight=False, soft_wrap=True
-        )
-        return None
+    def _recogniser(self) -> Recogniser | str | None:
+        return None if self.model.recognition is None else load_recogniser(self.model.device, fetch=True)
+
+    @cached_property
+    def _sam(self) -> Sam | str:
+        return load_sam(self.model.device, fetch=True)
+
+
+def _window(holes: Mask) -> Window:
+    """The rows that hold the holes and their surroundings."""
+    rows, margin = holes.any((1, 2)).nonzero()[0], max(holes.shape) // 16
+    return np.s_[max(0, rows[0] - margin) : min(len(holes), rows[-1] + margin + 1), 0 : holes.shape[1]]

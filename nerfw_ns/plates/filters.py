@@ -11,6 +11,8 @@ _WIDE_BLUR = 5
 """A Gaussian of this standard deviation or more is taken on a smaller copy."""
 _COARSER_WEIGHT = 0.02
 """In `weighted_blur`, the weight of the next coarser level beside the pixels' own."""
+_GRAIN = 4
+"""How many times further `spread` reaches along the grain of a surface than across it."""
 
 
 def resize(picture: Picture, size: tuple[int, int], growing: int = cv2.INTER_LINEAR) -> Picture:
@@ -40,6 +42,19 @@ def weighted_blur(values: Picture, weights: Plane, sigma: float) -> Picture:
     """The weighted mean around each pixel, by push-pull: it reaches as far as it must where weights are missing."""
     weights = weights.astype(np.float32, copy=False)
     return _weighted_blur(values * weights, weights, sigma)
+
+
+def spread(values: Picture, weights: Plane, sigma: float, ground: Mask) -> Picture:
+    """As `weighted_blur`, but the ground and what stands on it keep to themselves.
+
+    Perspective squeezes the first into rows, and the second is mostly upright, so values reach further that way.
+    """
+    size, (width, height) = size_of(weights), size_of(weights)
+    both, parts = np.dstack([values * weights, weights]), []
+    for kind, squeezed in ((ground, (-(-width // _GRAIN), height)), (~ground, (width, -(-height // _GRAIN)))):
+        sums = cv2.resize(both * (kind + np.float32(1e-3)), squeezed, interpolation=cv2.INTER_AREA)
+        parts.append(cv2.resize(_weighted_blur(sums[..., :-1], sums[..., -1:], sigma), size).reshape(values.shape))
+    return parts[1] + blur(ground, 1.5) * (parts[0] - parts[1])
 
 
 def _weighted_blur(totals: Picture, weights: Plane, sigma: float) -> Picture:

@@ -40,11 +40,11 @@ def read_mask(path: Path | None, photo: Photo, size: tuple[int, int]) -> Bool[np
 
 
 def metadata(photo: Photo, keep_position: bool) -> dict[str, dict[str, Any]]:
-    """For `Image.save`, by kind of plate. All are turned as the photo is, and `cleaned` gets its harmless tags."""
+    """For `Image.save`, by kind of plate. All are turned as the photo is, and retouched ones get its harmless tags."""
     turn = Image.Exif()
     turn[ExifTags.Base.Orientation] = orientation = read_header(photo.path).orientation if photo.orientation == 1 else 1
     plain = {"exif": turn.tobytes()}
     with open_image(photo.path) as file:
         coloured = plain | {"icc_profile": file.info.get("icc_profile") if file.mode in ("RGB", "RGBA", "P") else None}
         tagged = coloured | {"exif": harmless_tags(file, orientation, keep_position)}
-    return {"matte": plain, "unseen": plain, "static": coloured, "cleaned": tagged}
+    return {"matte": plain, "unseen": plain, "static": coloured, "cleaned": tagged, "relit": tagged}

@@ -1,8 +1,16 @@
-"""What passes between the stages of cleaning a photo. All pictures are in that photo's frame, at one size."""
+"""What passes between the stages of cleaning a photo. The pictures of one record are in one frame, at one size."""
 
 from typing import NamedTuple
 
+import numpy as np
+from jaxtyping import Float
+
 from nerfw_ns.plates.filters import Mask, Picture, Plane
+
+Line = Float[np.ndarray, " 3"]
+"""Its product with a pixel's (x, y, 1) is proportional to the inverse depth of a plane there."""
+Window = tuple[slice, slice]
+"""Rows and columns."""
 
 
 class TargetView(NamedTuple):
@@ -13,16 +21,35 @@ class TargetView(NamedTuple):
     opacity: Plane
     transient: Plane
     """The opacity of the photo's transient layer, or 0 if it has none."""
-    recognised: Plane | None
-    """The recogniser's log odds of something movable, if there is a recogniser."""
+    points: Picture
+    """What each pixel shows, in scene space."""
+
+
+class Recognised(NamedTuple):
+    """The recogniser's log odds."""
+
+    movable: Plane
+    sky: Plane
+    ground: Plane
+
+
+class Ground(NamedTuple):
+    """The plane on which people stand, also where they hide it."""
+
+    where: Mask
+    line: Line
+
+    def within(self, window: Window) -> "Ground":
+        corner = [window[1].start, window[0].start, 1]
+        return Ground(self.where[window], np.array([*self.line[:2], self.line @ corner]))
 
 
 class SourceView(NamedTuple):
     """Another photo of the place, warped into the target view."""
 
     photo: int
-    zoom: float
-    """The length of that photo's longer side at the target's scale, as a multiple of the target's."""
+    side: float
+    """The length of that photo's longer side at which it has the target's scale."""
     uv: Picture
     """Where each pixel lies in that photo, as (x, y) in [0, 1]²."""
     rgb: Picture
@@ -30,6 +57,10 @@ class SourceView(NamedTuple):
     """False outside its frame, under its mask, and where the place itself is in the way."""
     transient: Plane
     """How likely it is that it shows an occluder of its own."""
+    movable: Plane
+    """How much it looks like a passer-by, as a statue does too."""
+    stretch: Plane
+    """How many of these pixels one pixel of its file is drawn over, in the direction in which that is most."""
 
     @property
     def clear(self) -> Plane:

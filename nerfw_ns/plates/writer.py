@@ -9,17 +9,22 @@ from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from nerfw_ns.capture.photos import read_header
 from nerfw_ns.capture.stems import output_stems
 from nerfw_ns.errors import InputError
 from nerfw_ns.files import Resumable, check_output, file_state, output_folder
+from nerfw_ns.messages import counted
 from nerfw_ns.models.base import WildModel
 from nerfw_ns.plates.cleaner import Cleaner
 from nerfw_ns.plates.photo_files import find_masks, metadata
+from nerfw_ns.rendering.looks import Look
 from nerfw_ns.rendering.progress import with_progress
 
 _KINDS = ("static", "matte", "cleaned", "unseen", "depth")
+_CONCERNS = "Warning"
+"""The keyword under which a matte's file says why its plate needs a look. Work that is carried on reads it there."""
 
 
 def write_plates(
@@ -32,12 +37,14 @@ def write_plates(
     remove: Path | None,
     keep: Path | None,
     keep_position: bool,
+    light: Look | None,
 ) -> None:
     """Each photo's plates appear when they are made, and a rerun of unfinished work leaves those as they are.
 
-    New photos that cannot be located are named in an `InputError`, after the others have been written.
+    It ends by printing which plates need a look. New photos that cannot be located are then named in an `InputError`.
     """
-    own, refused = output_stems(cleaner.scene.names), []
+    own, refused = output_stems(cleaner.scene.names), {}
+    kinds = _KINDS if light is None else (*_KINDS, "relit")
     stems = [*(own[photo] for photo in photos), *output_stems([path.name for path in new_photos])]
     for stem, path in zip(stems[len(photos) :], new_photos, strict=True):
         if stem.casefold() in map(str.casefold, stems[: len(photos)]):
@@ -45,7 +52,7 @@ def write_plates(
     removed, kept = find_masks(remove, stems), find_masks(keep, stems)
 
     def names(stem: str) -> dict[str, str]:
-        return {kind: f"{kind}/{stem}.{depth_format if kind == 'depth' else 'png'}" for kind in _KINDS}
+        return {kind: f"{kind}/{stem}.{depth_format if kind == 'depth' else 'png'}" for kind in kinds}
 
     def recipe(stem: str, photo: int | Path) -> str:
         own = None if isinstance(photo, Path) else cleaner.record(photo)
@@ -55,7 +62,8 @@ def write_plates(
     check_output(folder, [name for stem in stems for name in names(stem).values()])
     for photo in photos:  # A missing file is better found now than in an hour.
         read_header(cleaner.record(photo).path)
-    progress = Resumable(folder, repr([_digest(cleaner.model), full_size, keep_position]))
+    flags = [full_size, keep_position, None if light is None else light.tolist()]
+    progress = Resumable(folder, repr([_digest(cleaner.model), *flags]))
     asked: list[tuple[str, int | Path]] = list(zip(stems, [*photos, *new_photos], strict=True))
     work = [(stem, photo) for stem, photo in asked if not progress.is_done(names(stem).values(), recipe(stem, photo))]
     if len(work) < len(asked):
@@ -67,18 +75,32 @@ def write_plates(
         except InputError as error:
             if not isinstance(given, Path):
                 raise
-            refused.append(str(error))
+            refused[stem] = str(error)
             continue
-        plates = cleaner.plates(loaded, removed.get(stem), kept.get(stem))
-        options = metadata(loaded.record, keep_position)
+        layers, concerns = cleaner.plates(loaded, removed.get(stem), kept.get(stem), light)
+        options, note = metadata(loaded.record, keep_position), PngInfo()
+        if concerns:
+            note.add_text(_CONCERNS, "; ".join(concerns))
+        options["matte"] = options["matte"] | {"pnginfo": note}
         with output_folder(folder) as draft:
-            for kind, plate in plates.items():
+            for kind, plate in layers.items():
                 _save(plate, draft / names(stem)[kind], options.get(kind, {}))
         progress.note_done(names(stem).values(), made_from)
+    if written := [names(stem) for stem in stems if stem not in refused]:
+        print(_summary(folder, written))
     if refused:
-        others = [f"The plates of the other photos are in {folder}."] * (len(refused) < len(asked))
-        raise InputError("\n".join([*refused, *others]))
+        raise InputError("\n".join(refused.values()))
     progress.finish()
+
+
+def _summary(folder: Path, written: Sequence[dict[str, str]]) -> str:
+    lines = []
+    for files in written:
+        with Image.open(folder / files["matte"]) as matte:
+            if _CONCERNS in matte.info:
+                lines.append(f"  {files['cleaned']}: {matte.info[_CONCERNS]}")
+    verdict = f"{len(lines):,} need{'s' * (len(lines) == 1)} a look:" if lines else "The checks found no fault."
+    return "\n".join([f"Wrote plates of {counted(len(written), 'photo')} to {folder}. {verdict}", *lines])
 
 
 def _digest(model: WildModel) -> str:

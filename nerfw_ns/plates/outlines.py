@@ -1,0 +1,44 @@
+"""The outlines of whole things in one photo, by SAM."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from jaxtyping import Float
+
+from nerfw_ns.plates.filters import Mask, Picture, resize, size_of
+from nerfw_ns.plates.recognition import as_bytes
+from nerfw_ns.pretrained.sam import Embedding, Sam
+
+
+class Outline(NamedTuple):
+    where: Mask
+    quality: float
+    """The IoU that it is expected to have with a true thing."""
+
+
+class Outliner:
+    def __init__(self, load: Callable[[], Sam | None], rgb: Picture) -> None:
+        """SAM is loaded and run only when it is asked something."""
+        self._load, self._rgb = load, rgb
+
+    def at(self, pixels: Float[np.ndarray, "point 2"]) -> list[Outline]:
+        """The things that may be meant by these (x, y): a sleeve, a coat, a person. Without SAM there is none."""
+        if (sam := self._load()) is None:
+            return []
+        size = size_of(self._rgb)
+        odds, qualities = sam.outlines(self._embedding, (pixels + 0.5) / size)
+        return [Outline(resize(one, size) > 0, float(quality)) for one, quality in zip(odds, qualities, strict=True)]
+
+    @cached_property
+    def _embedding(self) -> Embedding:
+        sam = self._load()
+        assert sam is not None
+        return sam.embed(as_bytes(self._rgb))
+
+
+def depth_inside(mask: Mask) -> Float[np.ndarray, "height width"]:
+    """How far each pixel is from the mask's outline or the picture's border."""
+    return cv2.distanceTransform(np.pad(mask[..., 0], 1).view(np.uint8), cv2.DIST_L2, 5)[1:-1, 1:-1]

@@ -1,0 +1,73 @@
+"""What a photo seems to show. The recogniser sees it whole, and then enlarged where small people may be."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from jaxtyping import UInt8
+from scipy.special import expit
+
+from nerfw_ns.plates.filters import Mask, Picture, Plane, dilate, resize, size_of
+from nerfw_ns.plates.records import Recognised, Window
+from nerfw_ns.pretrained.recogniser import Recogniser
+
+
+@dataclass(frozen=True)
+class RecognitionSettings:
+    patches: int = 1600
+    """About how many patches of the whole photo the recogniser sees."""
+    tile: tuple[float, float] = (0.29, 0.15)
+    """The width and the height of a part that is enlarged, as shares of the photo's longer side."""
+    tile_patches: int = 750
+    tiles: int = 6
+    """The most such parts."""
+    least_doubt: float = 0.01
+    """A part is enlarged only if more than this share of it is in doubt."""
+    rim: int = 8
+    """A part's outermost pixels count for less, and for nothing in covering the photo."""
+
+
+SETTINGS = RecognitionSettings()
+
+
+def recognise(recogniser: Recogniser, rgb: Picture) -> Recognised:
+    whole = Recognised(*np.dsplit(_odds(recogniser, rgb, SETTINGS.patches), 3))
+    ground, movable = whole.ground > 0, expit(whole.movable + 2)
+    # The smallest people stand where the ground ends.
+    doubt = np.maximum(4 * movable * (1 - movable), dilate(ground, 6) & ~ground & (movable < 0.5))
+    closer = look_closer(recogniser, rgb, doubt, whole.movable)
+    return whole._replace(movable=np.maximum(closer, (closer + whole.movable) / 2))
+
+
+def look_closer(recogniser: Recogniser, rgb: Picture, doubt: Plane | Mask, otherwise: Plane) -> Plane:
+    """The log odds of something movable, in the parts that hold the most `doubt`."""
+    total, weight = otherwise * np.float32(1e-3), np.full_like(otherwise, 1e-3)
+    for tile in _tiles(doubt.astype(np.float32)):
+        inner = np.pad(np.ones_like(weight[tile][2:, 2:, 0], np.uint8), 1)
+        inward = cv2.distanceTransform(inner, cv2.DIST_L1, 3)[..., None].clip(0.2, 2 * SETTINGS.rim)
+        total[tile] += inward * _odds(recogniser, rgb[tile], SETTINGS.tile_patches)[..., :1]
+        weight[tile] += inward
+    return total / weight
+
+
+def _tiles(doubt: Plane) -> list[Window]:
+    size, rim = np.array(size_of(doubt)), SETTINGS.rim
+    width, height = np.minimum(size, np.maximum(np.multiply(SETTINGS.tile, size.max()), 8 * rim)).astype(int)
+    tiles: list[Window] = []
+    while len(tiles) < SETTINGS.tiles:
+        means = cv2.blur(doubt, (width, height), anchor=(0, 0))[: size[1] - height + 1, : size[0] - width + 1]
+        if means.max() < SETTINGS.least_doubt:
+            break
+        top, left = np.argwhere(means > 0.99 * means.max()).T
+        top, left = (int(side[len(side) // 2]) for side in (top, left))
+        tiles.append(np.s_[top : top + height, left : left + width])
+        doubt[top : top + height, left + rim * (left > 0) : left + width - rim * (left + width < size[0])] = 0
+    return tiles
+
+
+def _odds(recogniser: Recogniser, rgb: Picture, patches: int) -> Picture:
+    return resize(recogniser(as_bytes(rgb), patches).permute(1, 2, 0).numpy(), size_of(rgb))
+
+
+def as_bytes(rgb: Picture) -> UInt8[np.ndarray, "height width channel"]:
+    return np.rint(255 * rgb.clip(0, 1)).astype(np.uint8)

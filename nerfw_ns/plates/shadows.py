@@ -1,0 +1,67 @@
+"""What occluders leave on the ground: their shadows and their reflections."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from nerfw_ns.plates.filters import Mask, Picture, Plane, blur, dilate, grey, size_of, weighted_blur
+
+
+@dataclass(frozen=True)
+class ShadowSettings:
+    """Contrasts are logarithms of the ratio to what is expected, and lengths are shares of the photo's longer side."""
+
+    black: float = 0.03
+    """Added to both sides of that ratio."""
+    reach: float = 1 / 25
+    """The bare ground's colour is that of its pixels within about this distance."""
+    faint: float = 0.1
+    """The least contrast of a mark, if the ground's own texture is not stronger than half of that."""
+    contact: float = 5 / 1000
+    """A mark belongs to the occluders that it comes this close to."""
+    largest: float = 1.5
+    """A mark that is more than so many times as large as they are is the shadow of something else."""
+
+
+SETTINGS = ShadowSettings()
+
+
+def find_shadows(rgb: Picture, render: Picture, things: Mask, ground: Mask) -> Mask:
+    """Marks that touch the things, and that neither the ground around them nor the render has."""
+    side, bare = max(size_of(rgb)), ground & ~dilate(things, 1)
+    if not things.any() or not bare.any():
+        return (np.zeros_like(things),)*2
+    logs, rendered = (np.log(picture.clip(0) + SETTINGS.black) for picture in (rgb, render))
+    logs, rendered = (weighted_blur(picture, bare, 1.5) for picture in (logs, rendered))
+    plain, unexplained = (_contrast(values, bare, SETTINGS.reach * side) for values in (logs, logs - rendered))
+    least = max(SETTINGS.faint, 2.5 * float(np.median(abs(grey(plain))[bare])))
+    dark = np.maximum(grey(plain), grey(unexplained)) < -least
+    coloured = np.minimum(grey(abs(plain)), grey(abs(unexplained))) > 1.5 * least
+    marks = bare & (dark | coloured & _mirrored(things))
+    contact = max(2, round(SETTINGS.contact * side))
+    joined = cv2.dilate(marks.view(np.uint8), np.ones((3, 2 * contact + 1), np.uint8))[..., None] & ground
+    (marked, count), (owners, _) = ndimage.label(joined), ndimage.label(dilate(things, contact))
+    pairs = np.unique(np.stack([marked, owners])[:, (marked > 0) & (owners > 0)], axis=1)
+    casting = np.bincount(pairs[0], np.bincount(owners.ravel(), things.ravel())[pairs[1]], count + 1)
+    return (np.bincount(marked.ravel(), marks.ravel(), count + 1) < SETTINGS.largest * casting)[marked] & (marked > 0), bare & (grey(abs(plain)) > 1.3 * least)
+
+
+def _contrast(logs: Picture, bare: Mask, reach: float) -> Picture:
+    """To the usual value of the bare ground nearby, in which marks have no say."""
+    weights = bare.astype(np.float32)
+    for scale in (4, 1, 1):
+        contrast = logs - weighted_blur(logs, weights, scale * reach)
+        weights = bare / (1 + (grey(contrast).clip(max=0) / SETTINGS.faint) ** 4)
+    return contrast
+
+
+def _mirrored(things: Mask) -> Mask:
+    """As far below each column of a thing as that column is high."""
+    zone, height, left = np.zeros_like(things), np.zeros(things.shape[1:]), np.zeros(things.shape[1:])
+    for row, inside in enumerate(things):
+        height = (height + 1) * inside
+        left = np.maximum(left - 1, height)
+        zone[row] = left > 0
+    return dilate(zone, 3)
