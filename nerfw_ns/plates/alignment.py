@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from nerfw_ns.plates.filters import Mask, Picture, Plane, blur, grey, pixel_uv, resize, sample, size_of, spread, weighted_blur
-from nerfw_ns.plates.records import SourceView
+from nerfw_ns.plates.filters import Mask, Picture, Plane, blur, dilate, grey, pixel_uv, resize, sample, size_of, spread, weighted_blur
+from nerfw_ns.plates.records import SourceView, TargetView
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,11 @@ def match_light(picture: Picture, like: Picture, counts: Plane, ground: Mask | N
             gains = spread(ratios, weights, scale * max(small) / 2, resize(ground.view(np.uint8), small) > 0)
         weights = counts / (1 + grey((ratios - gains) ** 2) / SETTINGS.gain_outlier**2) ** 2
     return (picture + black) * resize(np.exp(gains), (width, height)) - black
+
+
+def guide_of(view: TargetView, doubt: Plane | Mask) -> Picture:
+    """What source views are matched to: the photo, but the render where the photo is in doubt."""
+    return view.rgb + dilate(doubt, 2) * (view.render - view.rgb)
 
 
 def register(source: SourceView, guide: Picture, render: Picture) -> SourceView:

@@ -23,19 +23,19 @@ from nerfw_ns.capture.records import Photo
 from nerfw_ns.localization.locator import Located, Locator
 from nerfw_ns.localization.photos import Pixels, read_upright
 from nerfw_ns.localization.relighting import relight
-from nerfw_ns.plates.alignment import match_light, register, register_around
-from nerfw_ns.plates.compositing import composite, outline
+from nerfw_ns.plates.alignment import guide_of, match_light, register, register_around
+from nerfw_ns.plates.compositing import composite, enlarged, matte_of
 from nerfw_ns.plates.evidence import weigh_evidence
-from nerfw_ns.plates.filling import fill
-from nerfw_ns.plates.filters import Mask, Picture, Plane, dilate, resize, size_of
-from nerfw_ns.plates.matting import find_occluders
+from nerfw_ns.plates.filling import Filling, fill
+from nerfw_ns.plates.filters import Mask, Picture, Plane, resize, size_of
+from nerfw_ns.plates.holes import find_holes
 from nerfw_ns.plates.outlines import Outliner
 from nerfw_ns.plates.photo_files import read_mask
-from nerfw_ns.plates.recognition import as_bytes, recognise
-from nerfw_ns.plates.records import SourceView, TargetView, Window
-from nerfw_ns.plates.shadows import find_shadows
+from nerfw_ns.plates.recognition import as_bytes, assume, recognise
+from nerfw_ns.plates.records import Evidence, Ground, Holes, Masks, Recognised, SourceView, TargetView
+from nerfw_ns.plates.review import review_filling, review_people
 from nerfw_ns.plates.source_views import SourceViewFinder
-from nerfw_ns.plates.surfaces import find_ground, smoothed_depth
+from nerfw_ns.plates.surfaces import find_ground, smoothed_depth, with_own_sky, without_ghosts
 from nerfw_ns.pretrained.recogniser import Recogniser, load_recogniser
 from nerfw_ns.pretrained.sam import Sam, load_sam
 from nerfw_ns.rendering.looks import Look
@@ -90,40 +90,43 @@ class Cleaner:
     def plates(self, photo: InputPhoto, remove: Path | None, keep: Path | None, light: Look | None = None) -> Plates:
         """`remove` and `keep` are the files of masks."""
         pixels, size = photo.pixels, size_of(photo.pixels)
-        removed, kept = (read_mask(path, photo.record, size) for path in (remove, keep))
-        removed = removed | (pixels[..., 3] == 0)
-        work = with_longer_side(size, min(_WORKING_SIDE, max(size)))
-        asked = resize(255 * removed.view(np.uint8), work) > 0
-        target, static, depth = self._view(photo, work)
-        recognised = recognise(self._recogniser, target.rgb) if isinstance(self._recogniser, Recogniser) else None
-        outliner = Outliner(lambda: self._sam if isinstance(self._sam, Sam) else None, target.rgb)
-        doubt = np.max([target.transient, asked, target.transient if recognised is None else expit(recognised.movable)], 0)
-        target = target._replace(render=match_light(target.render, target.rgb, 1 - doubt))
-        evidence = self._evidence(photo, target, doubt, asked)
-        things, around = find_occluders(target.rgb, evidence, recognised and recognised.movable, outliner)
+        painted, kept = (read_mask(path, photo.record, size) for path in (remove, keep))
+        removed, work = painted | (pixels[..., 3] == 0), with_longer_side(size, min(_WORKING_SIDE, max(size)))
+        masks = Masks(*(resize(255 * mask.view(np.uint8), work) > 0 for mask in (painted, kept, removed)))
+        view, static, depth = self._view(photo, work)
+        recogniser, outliner = self._recogniser, Outliner(lambda: self._sam, view.rgb)
+        recognised = assume(view.opacity) if isinstance(recogniser, str) else recognise(recogniser, view.rgb)
+        view, evidence = self._weigh(photo, view, recognised, masks.excluded)
         ground = find_ground(resize(depth, work, cv2.INTER_NEAREST), recognised.ground > 0)
-        shadows, marks = find_shadows(target.rgb, target.render, around, ground.where & (np.maximum(recognised.ground, recognised.movable) > -2))
-        holes = dilate(around | shadows | asked, max(1, round(max(work) / 400)))
+        holes = find_holes(view, recognised, evidence, ground.where, masks, outliner)
+        matte = matte_of(holes, removed)
+        matte[kept | enlarged(holes.kept, size)] = 0
+
+        cleaned, unseen, concerns = pixels[..., :3].copy(), np.zeros_like(holes.solid), []
+        if matte.any():
+            rows = _rows_around(holes.replaced)
+            filling, sources = self._fill(photo, view, recognised, evidence, holes, ground, rows)
+            band = slice(round(rows.start * size[1] / work[1]), round(rows.stop * size[1] / work[1]))
+            cleaned[band] = composite(pixels[band], matte[band], filling, sources, self._finder.load)
+            unseen[rows] = filling.unseen
+            concerns += review_filling(view, holes, filling, sources, rows, ground.where, masks.remove, size[0] / work[0])
+        if isinstance(recogniser, str):
+            concerns.append(f"it was not checked for people, because {recogniser}")
+        else:
+            concerns += review_people(recogniser, resize(cleaned, work) / np.float32(255), recognised, holes, size)
+        concerns += [f"things were not outlined, because {outliner.missing}"] * bool(outliner.missing)
         DEBUG.update(locals())
-        cleaned, unseen = pixels[..., :3].copy(), np.zeros_like(holes)
-        if holes.any():
-            window = _window(holes)
-            part = TargetView(*(layer[window] for layer in target))
-            part = part._replace(render=match_light(part.render, part.rgb, ~holes[window]))
-            guide, found = self._sources(photo, part, holes[window], holes[window], _SOURCES)
-            sources = [register_around(one, guide, part.render, holes[window], ground.where[window]) for one in found]
-            spare = ~dilate(holes | (recognised.movable > -4) | dilate(marks, 1), 2)
-            filling = fill(part, sources, holes[window], ground.within(window), spare[window], size[0] / work[0])
-            cleaned[window], unseen[window] = as_bytes(filling.rgb), filling.unseen
-            DEBUG.update(locals())
         layers = {
             "static": resize(as_bytes(static), size, cv2.INTER_CUBIC),
-            "matte": np.where(things, 255, 127 * holes).astype(np.uint8)[..., 0],
+            "matte": matte,
             "cleaned": cleaned,
-            "unseen": unseen[..., 0],
+            "unseen": 255 * (enlarged(unseen, size) & (matte > 0)).view(np.uint8),
             "depth": resize(depth, size, cv2.INTER_NEAREST_EXACT)[..., 0],
         }
-        return Plates(layers, [])
+        if light is not None:
+            whole = np.dstack([cleaned, np.full_like(matte, 255)])
+            layers["relit"] = relight(self.model, whole, Located(photo.camera, photo.look), light)
+        return Plates(layers, concerns)
 
     def _view(self, photo: InputPhoto, work: tuple[int, int]) -> tuple[TargetView, Picture, Plane]:
         """Also the render and its depth along the camera's axis, at the size that was trained on if that is larger."""
@@ -142,32 +145,55 @@ class Cleaner:
         depth = outputs["depth"] * along_axis / np.float32(scene.scale) * (opacity > SOLID)
         return TargetView(rgb, *(resize(layer, work) for layer in layers)), outputs["rgb"], depth
 
-    def _evidence(self, photo: InputPhoto, target: TargetView, doubt: Plane, asked: Mask) -> Plane:
-        work = size_of(doubt)
+    def _weigh(
+        self, photo: InputPhoto, view: TargetView, recognised: Recognised, excluded: Mask
+    ) -> tuple[TargetView, Evidence]:
+        """Also the view with its render in the light of the parts of the photo that are least in doubt."""
+        doubt, work = np.max([view.transient, excluded, expit(recognised.movable)], 0), size_of(view.rgb)
+        # The ground between people is in doubt too, and gets a say once the light is roughly right.
+        render = match_light(view.render, view.rgb, 1 - doubt)
+        render = match_light(render, view.rgb, (1 - _SECOND_DOUBT * doubt) * ~excluded)
+        view = with_own_sky(view._replace(render=render), (recognised.sky > 0) & (doubt < 0.5))
         size = with_longer_side(work, min(_EVIDENCE_SIDE, max(work)))
-        # The ground between people is in doubt too, and gets a say now that the light is roughly right.
-        render = match_light(target.render, target.rgb, (1 - _SECOND_DOUBT * doubt) * ~asked)
-        small = TargetView(*(resize(layer, size) for layer in target._replace(render=render)))
-        guide, found = self._sources(photo, small, resize(doubt, size), np.ones_like(small.opacity, bool), _WITNESSES)
-        witnesses = [register(one, guide, small.render) for one in found]
-        return resize(weigh_evidence(small, witnesses).astype(np.float32), work)
+        small = TargetView(*(resize(layer, size) for layer in view))
+        guide = guide_of(small, resize(doubt, size))
+        found = self._finder.find(photo.camera, photo.look, photo.number, small.points, small.opacity > SOLID, _WITNESSES)
+        evidence = weigh_evidence(small, [register(source, guide, small.render) for source in found])
+        return view, Evidence(*(resize(layer, work) for layer in evidence))
 
-    def _sources(self, photo: InputPhoto, view: TargetView, doubt: Plane, wanted: Mask, count: int) -> list[SourceView]:
-        """Matched to the parts of the photo that are not in doubt, and to the render elsewhere."""
-        guide, wanted = view.rgb + dilate(doubt, 2) * (view.render - view.rgb), wanted & (view.opacity > SOLID)
-        found = self._finder.find(photo.camera, photo.look, photo.number, view.points, wanted, count)
-        return guide, found
+    def _fill(
+        self,
+        photo: InputPhoto,
+        view: TargetView,
+        recognised: Recognised,
+        evidence: Evidence,
+        holes: Holes,
+        ground: Ground,
+        rows: slice,
+    ) -> tuple[Filling, list[SourceView]]:
+        view, ground, replaced = TargetView(*(layer[rows] for layer in view)), ground.within(rows), holes.replaced[rows]
+        eye = photo.camera.camera_to_worlds.reshape(3, 4)[:, 3].cpu().numpy()
+        view = without_ghosts(view, replaced, (holes.things & (evidence.odds > -2.5))[rows], ground.where, eye)
+        view = view._replace(render=match_light(view.render, view.rgb, ~replaced))
+        view = with_own_sky(view, (recognised.sky[rows] > 0) & ~replaced)
+        wanted, guide = replaced & (view.opacity > SOLID), guide_of(view, replaced)
+        found = self._finder.find(photo.camera, photo.look, photo.number, view.points, wanted, _SOURCES)
+        sources = [register_around(source, guide, view.render, replaced, ground.where) for source in found]
+        zoom = photo.pixels.shape[1] / replaced.shape[1]
+        return fill(view, sources, replaced, ground, holes.spare[rows], zoom), sources
 
     @cached_property
-    def _recogniser(self) -> Recogniser | str | None:
-        return None if self.model.recognition is None else load_recogniser(self.model.device, fetch=True)
+    def _recogniser(self) -> Recogniser | str:
+        """Or why there is none."""
+        if self.model.recognition is None:
+            return "the run was trained without recognition"
+        return load_recogniser(self.model.device, fetch=True)
 
     @cached_property
     def _sam(self) -> Sam | str:
         return load_sam(self.model.device, fetch=True)
 
 
-def _window(holes: Mask) -> Window:
-    """The rows that hold the holes and their surroundings."""
+def _rows_around(holes: Mask) -> slice:
     rows, margin = holes.any((1, 2)).nonzero()[0], max(holes.shape) // 16
-    return np.s_[max(0, rows[0] - margin) : min(len(holes), rows[-1] + margin + 1), 0 : holes.shape[1]]
+    return slice(max(0, rows[0] - margin), min(len(holes), rows[-1] + margin + 1))

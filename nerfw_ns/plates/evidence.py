@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nerfw_ns.plates.filters import Picture, Plane, blur, grey
-from nerfw_ns.plates.records import SourceView, TargetView
+from nerfw_ns.plates.records import Evidence, SourceView, TargetView
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,8 @@ class Cue:
     """In the log odds of an occluder."""
     floor: float
     """Added to what is measured before its logarithm is taken, so that smaller values all count alike."""
+    most: float = np.inf
+    """Larger values count alike too."""
 
 
 @dataclass(frozen=True)
@@ -26,18 +28,20 @@ class EvidenceSettings:
     The weights are those of a logistic regression on real crowds, pasted figures and an empty room.
     """
 
-    residual: Cue = Cue(1.8, floor=0.005)
-    """How far the photo is from the render or the source view that is most like it."""
-    hue: Cue = Cue(1.0, floor=0.02)
-    """How far its hue is from the render's. Light and shadow change that least."""
-    correlation_weight: float = -3.4
-    """Of the best correlation of its detail with the render's or a source view's."""
-    transient_weight: float = 2.5
+    render_error: Cue = Cue(0.34, floor=0.005)
+    render_hue: Cue = Cue(1.6, floor=0.02)
+    """How far the photo is from the render, and how far its hue is. Light and shadow change that least."""
+    source_error: Cue = Cue(0.64, floor=0.005, most=0.3)
+    source_hue: Cue = Cue(1.6, floor=0.02, most=0.5)
+    """The same for the source view that is most like it. The render alone is no proof: it can have learnt a figure."""
+    unwitnessed: float = 0.086
+    """Where no source view is clear, both count as if they were this large, with their floors."""
+    correlation_weight: float = -2.2
+    """Of the best correlation of its detail with a source view's."""
+    transient_weight: float = 1.2
     """Of the opacity of its transient layer."""
-    bias: float = 6.4
+    bias: float = 5.15
     """Added to the log odds."""
-    sky_penalty: float = 1.7
-    """Taken off them in the sky, whose clouds no other photo shares."""
 
     cue_blur: float = 1.5
     """The standard deviation over which errors and odds are pooled."""
@@ -54,27 +58,33 @@ class EvidenceSettings:
 SETTINGS = EvidenceSettings()
 
 
-def weigh_evidence(target: TargetView, sources: list[SourceView]) -> Plane:
-    """The log odds of an occluder, before the prior. The render and the source views must be in the photo's light."""
-    photo, render = target.rgb, target.render
-    others = [render, *(source.rgb for source in sources)]
-    clear = [np.ones_like(target.opacity), *(source.clear for source in sources)]
+def weigh_evidence(target: TargetView, sources: list[SourceView]) -> Evidence:
+    """The render and the source views must be in the photo's light."""
+    photo, noise = target.rgb, np.sqrt(grey(blur(target.rgb, 2)) + SETTINGS.noise_black)
+
+    def error(other: Picture) -> Plane:
+        return blur(grey(abs(photo - other)), SETTINGS.cue_blur)
+
+    def hue(other: Picture) -> Plane:
+        ratios = blur(np.log((photo + SETTINGS.hue_black) / (other.clip(0) + SETTINGS.hue_black)), SETTINGS.cue_blur)
+        return grey(abs(ratios - grey(ratios)))
 
     def term(cue: Cue, value: Plane, unit: Plane | float = 1) -> Plane:
-        return cue.weight * np.log((value + cue.floor) / unit)
+        return cue.weight * np.log((value.clip(max=cue.most) + cue.floor) / unit)
 
-    noise = np.sqrt(grey(blur(photo, 2)) + SETTINGS.noise_black)
-    residuals = [
-        blur(grey(abs(photo - other)), SETTINGS.cue_blur) + (1 - its) ** 4  # A view that is not clear explains nothing.
-        for other, its in zip(others, clear, strict=True)
-    ]
-    ratios = blur(np.log((photo + SETTINGS.hue_black) / (render.clip(0) + SETTINGS.hue_black)), SETTINGS.cue_blur)
-    (detail, strength), theirs = _detail(photo), map(_detail, others)
-    correlations = [blur(detail * other, SETTINGS.detail_window) / (strength * its) for other, its in theirs]
-    odds = SETTINGS.bias - SETTINGS.sky_penalty * (1 - target.opacity) + SETTINGS.transient_weight * target.transient
-    odds = odds + term(SETTINGS.residual, np.min(residuals, 0), noise)
-    odds = odds + term(SETTINGS.hue, grey(abs(ratios - grey(ratios))))
-    return odds + SETTINGS.correlation_weight * np.max(np.multiply(clear, correlations), 0)
+    odds = SETTINGS.bias + SETTINGS.transient_weight * target.transient
+    odds += term(SETTINGS.render_error, error(target.render), noise) + term(SETTINGS.render_hue, hue(target.render))
+    witnessed, correlation = np.zeros((2, *noise.shape), np.float32)
+    (errors, hues), (detail, strength) = np.ones((2, *noise.shape), np.float32), _detail(photo)
+    for source in sources:
+        clear, (theirs, their_strength) = source.clear, _detail(source.rgb)
+        unclear = np.square(np.square(1 - clear))  # Such a view explains nothing.
+        errors, hues = np.minimum(errors, error(source.rgb) + unclear), np.minimum(hues, hue(source.rgb) + unclear)
+        alike = blur(detail * theirs, SETTINGS.detail_window) / (strength * their_strength)
+        witnessed, correlation = np.maximum(witnessed, clear**2), np.maximum(correlation, clear * alike)
+    usual = SETTINGS.unwitnessed
+    unlike = term(SETTINGS.source_error, errors, usual * noise) + term(SETTINGS.source_hue, hues, usual)
+    return Evidence(odds + witnessed * unlike + SETTINGS.correlation_weight * correlation, correlation)
 
 
 def _detail(picture: Picture) -> tuple[Plane, Plane]:

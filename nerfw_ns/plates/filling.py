@@ -91,24 +91,24 @@ def fill(target: TargetView, sources: list[SourceView], holes: Mask, ground: Gro
         blend = render + seen * sum(share * (one - render) for share, one in zip(_shares(weights), colours, strict=True))
         consensus = (blend + render) / 2
     weights = [share**SETTINGS.peak for share in _shares(weights)]
-    unseen = holes & solid & dilate(dilate(dilate(best < SETTINGS.unseen, 3), -5), 2)
+    unseen = holes & dilate(dilate(dilate(best < SETTINGS.unseen, 3), -5), 2)
     shares = [share * seen for share in _shares(weights)]
     blend = render + sum(share * (one - render) for share, one in zip(shares, colours, strict=True))
     detail = sum((share * (one.rgb - colour) for share, one, colour in zip(shares, sources, colours, strict=True)), 0 * blend)
     rgb = blend + _match_contrast(detail, target.rgb, around, seen, ground.where)
     rgb = _without_blotches(rgb, target.rgb, around, ground.where)
     rgb = np.where(holes, _match_colour(rgb, target.rgb, around, ground.where), target.rgb)
-    rgb, origins = _continued(rgb, unseen, spare & solid, ground)
+    rgb, origins = _continued(rgb, unseen, spare, solid, ground)
     return Filling(rgb, [share * ~unseen for share in shares], unseen, origins)
 
 
-def _continued(rgb: Picture, unseen: Mask, spare: Mask, ground: Ground) -> tuple[Picture, Picture]:
+def _continued(rgb: Picture, unseen: Mask, spare: Mask, solid: Mask, ground: Ground) -> tuple[Picture, Picture]:
     """As `quilt`. Close to the horizon no move along the ground may find a copy, and any move will then do."""
-    rgb = np.where(unseen, spread(rgb, ~unseen, 2 * SETTINGS.fine_blur, ground.where), rgb)
+    rgb = np.where(unseen & solid, spread(rgb, ~unseen & solid, 2 * SETTINGS.fine_blur, ground.where), rgb)
     origins = unmoved = pixel_uv(size_of(rgb))
     for kind, line in ((ground.where, ground.line), (ground.where, UPRIGHT), (~ground.where, UPRIGHT)):
-        if (left := unseen & kind & (origins == unmoved).all(-1, keepdims=True)).any():
-            rgb, copied = quilt(rgb, left, spare & kind, line)
+        if (left := unseen & solid & kind & (origins == unmoved).all(-1, keepdims=True)).any():
+            rgb, copied = quilt(rgb, left, spare & solid & kind, line)
             origins = np.where(left, copied, origins)
     return rgb, origins
 

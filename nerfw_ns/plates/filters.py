@@ -2,11 +2,12 @@
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 Picture = Float[np.ndarray, "height width channel"]
 Plane = Float[np.ndarray, "height width 1"]
 Mask = Bool[np.ndarray, "height width 1"]
+Regions = Int[np.ndarray, "height width 1"]
 _WIDE_BLUR = 5
 """A Gaussian of this standard deviation or more is taken on a smaller copy."""
 _COARSER_WEIGHT = 0.02
@@ -73,6 +74,11 @@ def dilate(picture: np.ndarray, reach: int) -> np.ndarray:
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE if abs(reach) > 1 else cv2.MORPH_RECT, (2 * abs(reach) + 1,) * 2)
     grown = (cv2.dilate if reach > 0 else cv2.erode)(picture.view(np.uint8) if picture.dtype == bool else picture, disc)
     return grown.reshape(picture.shape).astype(picture.dtype, copy=False)
+
+
+def regions_of(mask: Mask) -> Regions:
+    """Its connected regions, numbered from 1."""
+    return cv2.connectedComponents(np.ascontiguousarray(mask).view(np.uint8))[1][..., None]
 
 
 def guided(values: Plane, guide: Picture, sigma: float, softness: float) -> Plane:

@@ -4,15 +4,18 @@ A recognised figure goes if enough of it is evidence against the place. Whatever
 if most of the thing that it belongs to is in doubt too.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from scipy import ndimage
 
-from nerfw_ns.fields.estimate import UNRECOGNISED
-from nerfw_ns.plates.filters import Mask, Picture, Plane, blur, dilate, guided, size_of
+from nerfw_ns.plates.filters import Mask, Picture, Plane, Regions, blur, dilate, guided, regions_of, size_of
 from nerfw_ns.plates.outlines import Outliner, depth_inside
+from nerfw_ns.plates.recognition import USUAL
+from nerfw_ns.plates.records import Evidence
 
 
 @dataclass(frozen=True)
@@ -22,11 +25,15 @@ class MatteSettings:
     figure: float = -1.9
     """A figure is a connected region with recognised log odds above this. It is low, to take in hair and shoes."""
     figure_share: float = 0.25
-    explained: float = -2
+    explained: float = -2.5
     """It goes if the evidence is above these log odds in that share of it. A statue's is far lower."""
+    shared_outline: float = 0.52
+    """A thing is real, in any colour, if the source views' likeness along its outline is above this."""
+    rooted: float = -7.5
+    """So is one with lower recognised log odds than these, such as a bush, of which no two photos agree."""
 
-    prior_weight: float = 0.6
-    most_prior: float = 1.0
+    prior_weight: float = 0.76
+    prior_range: tuple[float, float] = (-4, 1)
     """Of the recogniser's log odds, which are capped: a statue is recognised as surely as a passer-by."""
     pooling: float = 4 / 640
     """The guided filter's standard deviation, as a share of the longer side."""
@@ -35,7 +42,7 @@ class MatteSettings:
     """It stops at the photo's edges that are stronger than this."""
     suspect: float = -0.3
     """A pixel is part of a patch if its pooled vote, from -1 to 1, is above this."""
-    certain: float = 1.8
+    certain: float = 0.8
     """A pixel is certain at these log odds."""
     certain_share: float = 0.04
     """A patch is in doubt if more than this share of it is certain."""
@@ -48,12 +55,14 @@ class MatteSettings:
 
     prompts: int = 40
     """The most things that are outlined in a photo, the largest first."""
-    least_radius: float = 2.5
+    least_radius: int = 2
     """Nothing thinner is outlined."""
     least_quality: float = 0.5
     """An outline that is expected to have a lower IoU is ignored."""
     thing_share: float = 0.55
     """An outlined thing goes if this share of it is in doubt."""
+    part_share: float = 0.12
+    """With more than this, the doubt is of a part of it, which stays. With less, it is only what the doubt is seen on."""
     slack: float = 8 / 1000
     """How far doubt spreads beyond a thing's outline, as a share of the longer side."""
 
@@ -67,39 +76,62 @@ class Occluders(NamedTuple):
     """The things with what is in doubt beside them."""
 
 
-def find_occluders(rgb: Picture, evidence: Plane, movable: Plane | None, outliner: Outliner) -> Occluders:
-    """`evidence` and `movable` are log odds, the second of them the recogniser's."""
-    figures, odds = np.zeros_like(evidence, bool), evidence
-    if movable is not None:
-        figures = with_cores(movable > SETTINGS.figure, evidence > SETTINGS.explained, SETTINGS.figure_share)
-        odds = evidence + SETTINGS.prior_weight * movable.clip(UNRECOGNISED, SETTINGS.most_prior)
-    doubtful = _closed(figures | _patches(rgb, odds))
-    sure = figures if movable is None else figures & (movable > 1)
-    slack = round(SETTINGS.slack * max(size_of(rgb)))
-    going, staying, left = np.zeros_like(figures), np.zeros_like(figures), doubtful.copy()
-    for _ in range(SETTINGS.prompts):
-        depth = depth_inside(left)
-        if (radius := depth.max()) < SETTINGS.least_radius:
-            break
-        row, column = np.unravel_index(depth.argmax(), depth.shape)
-        outlines = [
-            one.where
-            for one in outliner.at(np.array([[column, row]]))
-            if one.quality > SETTINGS.least_quality and one.where[row, column]
-        ]
-        gains = [(one & doubtful).sum() - SETTINGS.thing_share * one.sum() for one in outlines]
-        if gains and max(gains) > 0:
-            going |= (thing := outlines[np.argmax(gains)])
-            left &= ~dilate(thing, 2)
-        elif gains:
-            staying |= (thing := min(outlines, key=np.sum) & ~figures)
-            left &= ~thing
-        left[max(0, row - int(radius)) : row + int(radius) + 1, max(0, column - int(radius)) : column + int(radius) + 1] = 0
-    rest = doubtful & ~staying & ~going
-    rest = figures & rest | dilate(dilate(rest, -2), 2) & rest
-    beside = rest & dilate(going, slack) & ~sure
+def find_occluders(rgb: Picture, evidence: Evidence, movable: Plane, outliner: Outliner) -> Occluders:
+    """`movable` is the recogniser's log odds."""
+    unexplained = evidence.odds > SETTINGS.explained
+    figures = with_cores(movable > SETTINGS.figure, unexplained, SETTINGS.figure_share)
+    figures &= ~_real(figures, evidence.likeness, movable)
+    patches = _patches(rgb, evidence.odds + SETTINGS.prior_weight * (movable.clip(*SETTINGS.prior_range) - USUAL))
+    patches &= ~_real(patches, evidence.likeness, movable)
+    going, staying = np.zeros((2, *figures.shape), bool)
+    for thing, goes in _outline(patches | figures, patches | figures & unexplained, figures, outliner):
+        verdict = going if goes and not _real(thing, evidence.likeness, movable, whole=True).any() else staying
+        verdict |= thing if goes else dilate(thing, 2) & ~(figures & unexplained)
+    figures = with_cores(figures & ~staying, unexplained, SETTINGS.figure_share)
+    patches &= ~dilate(staying, 2) & ~going & (movable > SETTINGS.rooted)
+    rest, slack = figures & ~going | dilate(dilate(patches, -2), 2), round(SETTINGS.slack * max(size_of(rgb)))
+    beside = rest & dilate(going, slack) & ~(figures & (movable > SETTINGS.prior_range[1]))
     beside &= ~dilate(rest & ~beside, slack)
     return Occluders(_closed(going | rest & ~beside), _closed(going | rest))
+
+
+def _real(mask: Mask, likeness: Plane, movable: Plane, whole: bool = False) -> Mask:
+    """The regions that belong to the place, whatever the evidence. With `whole`, the mask is one region."""
+    regions = mask.view(np.uint8) if whole else regions_of(mask)
+    shared = _means(regions * ~dilate(mask, -2), likeness, regions.max()) > SETTINGS.shared_outline
+    return mask & (shared | (_means(regions, movable, regions.max()) < SETTINGS.rooted))[regions]
+
+
+def _means(regions: Regions, values: Plane, count: int) -> Float[np.ndarray, " region"]:
+    inside = regions > 0
+    areas, sums = (np.bincount(regions[inside], weights, count + 1) for weights in (None, values[inside]))
+    return sums / areas.clip(1)
+
+
+def _outline(left: Mask, doubtful: Mask, figures: Mask, outliner: Outliner) -> Iterator[tuple[Mask, bool]]:
+    """The things at the pixels that are `left`, and whether enough of each is doubtful for it to go."""
+    for _ in range(SETTINGS.prompts):
+        depth = depth_inside(left)
+        if (radius := int(depth.max())) < SETTINGS.least_radius:
+            break
+        row, column = np.unravel_index(depth.argmax(), depth.shape)
+        regions = regions_of(left)
+        rows, columns, _ = ndimage.find_objects(regions)[regions[row, column, 0] - 1]
+        left[max(0, row - radius) : row + radius + 1, max(0, column - radius) : column + radius + 1] = False
+        for box in (None, np.array([[columns.start, rows.start], [columns.stop, rows.stop]])):
+            found = outliner.at(np.array([[column, row]]), box)
+            things = [one.where for one in found if one.quality > SETTINGS.least_quality and one.where[row, column]]
+            areas, inside = np.array([[one.sum(), (one & doubtful).sum()] for one in things]).reshape(-1, 2).T
+            if (gains := inside - SETTINGS.thing_share * areas).max(initial=0) > 0:
+                left &= ~dilate(things[gains.argmax()], 2)
+                yield things[gains.argmax()], True
+                break
+            if things:
+                thing, share = things[areas.argmin()], (inside / areas)[areas.argmin()]
+                if (share < SETTINGS.figure_share) if figures[row, column] else (share > SETTINGS.part_share):
+                    left &= ~dilate(thing, 2) | figures & doubtful
+                    yield thing, False
+                    break
 
 
 def _patches(rgb: Picture, odds: Plane) -> Mask:
@@ -111,12 +143,12 @@ def _patches(rgb: Picture, odds: Plane) -> Mask:
 
 
 def _closed(mask: Mask) -> Mask:
-    holes, _ = ndimage.label(~mask)
+    holes = regions_of(~mask)
     return mask | (np.bincount(holes.ravel()) < SETTINGS.smallest_hole * holes.size)[holes]
 
 
 def with_cores(mask: Mask, cores: Mask, share: float) -> Mask:
     """The connected regions of which more than this share are `cores`."""
-    regions, count = ndimage.label(mask, np.ones((3, 3, 3)))
-    areas, inside = (np.bincount(regions.ravel(), weights, count + 1) for weights in (None, cores.ravel()))
+    regions = regions_of(mask)
+    areas, inside = (np.bincount(regions.ravel(), weights) for weights in (None, cores.ravel()))
     return mask & (inside > np.maximum(SETTINGS.certain_pixels, share * areas))[regions]

@@ -1,7 +1,6 @@
 """The outlines of whole things in one photo, by SAM."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 import cv2
@@ -20,23 +19,22 @@ class Outline(NamedTuple):
 
 
 class Outliner:
-    def __init__(self, load: Callable[[], Sam | None], rgb: Picture) -> None:
+    def __init__(self, load: Callable[[], Sam | str], rgb: Picture) -> None:
         """SAM is loaded and run only when it is asked something."""
         self._load, self._rgb = load, rgb
+        self._embedding: Embedding | None = None
+        self.missing = ""
+        """Why there was no SAM, if it was asked for in vain."""
 
-    def at(self, pixels: Float[np.ndarray, "point 2"]) -> list[Outline]:
+    def at(self, pixels: Float[np.ndarray, "point 2"], box: Float[np.ndarray, "2 2"] | None = None) -> list[Outline]:
         """The things that may be meant by these (x, y): a sleeve, a coat, a person. Without SAM there is none."""
-        if (sam := self._load()) is None:
+        if isinstance(sam := self._load(), str):
+            self.missing = sam
             return []
+        self._embedding = self._embedding or sam.embed(as_bytes(self._rgb))
         size = size_of(self._rgb)
-        odds, qualities = sam.outlines(self._embedding, (pixels + 0.5) / size)
+        odds, qualities = sam.outlines(self._embedding, (pixels + 0.5) / size, None if box is None else box / size)
         return [Outline(resize(one, size) > 0, float(quality)) for one, quality in zip(odds, qualities, strict=True)]
-
-    @cached_property
-    def _embedding(self) -> Embedding:
-        sam = self._load()
-        assert sam is not None
-        return sam.embed(as_bytes(self._rgb))
 
 
 def depth_inside(mask: Mask) -> Float[np.ndarray, "height width"]:

@@ -11,6 +11,9 @@ from nerfw_ns.plates.filters import Mask, Picture, Plane, dilate, resize, size_o
 from nerfw_ns.plates.records import Recognised, Window
 from nerfw_ns.pretrained.recogniser import Recogniser
 
+USUAL = -2.5
+"""The log odds of something movable at which the evidence is left to decide alone."""
+
 
 @dataclass(frozen=True)
 class RecognitionSettings:
@@ -28,6 +31,12 @@ class RecognitionSettings:
 
 
 SETTINGS = RecognitionSettings()
+
+
+def assume(opacity: Plane) -> Recognised:
+    """What stands in for the recogniser: nothing is a figure, the sky is the render's, and the ground is at the foot."""
+    low = np.arange(len(opacity))[:, None, None] > 5 / 6 * len(opacity)
+    return Recognised(np.full_like(opacity, USUAL), 1 - 2 * opacity, (2 * low - 1) * np.ones_like(opacity))
 
 
 def recognise(recogniser: Recogniser, rgb: Picture) -> Recognised:

@@ -33,15 +33,42 @@ class Recognised(NamedTuple):
     ground: Plane
 
 
+class Evidence(NamedTuple):
+    odds: Plane
+    """The log odds of an occluder, before the recogniser's prior."""
+    likeness: Plane
+    """The best correlation of the photo's detail with a source view's."""
+
+
+class Masks(NamedTuple):
+    remove: Mask
+    keep: Mask
+    """As the user painted them."""
+    excluded: Mask
+    """`remove`, with what the photo's own mask excludes."""
+
+
+class Holes(NamedTuple):
+    things: Mask
+    """The occluders that were found or selected."""
+    solid: Mask
+    """With their shadows and reflections."""
+    replaced: Mask
+    """With a margin too, and with what the masks exclude."""
+    kept: Mask
+    """What strokes selected to stay."""
+    spare: Mask
+    """Plain parts of the photo, whose texture may be copied."""
+
+
 class Ground(NamedTuple):
     """The plane on which people stand, also where they hide it."""
 
     where: Mask
     line: Line
 
-    def within(self, window: Window) -> "Ground":
-        corner = [window[1].start, window[0].start, 1]
-        return Ground(self.where[window], np.array([*self.line[:2], self.line @ corner]))
+    def within(self, rows: slice) -> "Ground":
+        return Ground(self.where[rows], np.array([*self.line[:2], self.line @ [0, rows.start, 1]]))
 
 
 class SourceView(NamedTuple):

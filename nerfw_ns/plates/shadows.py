@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
-from nerfw_ns.plates.filters import Mask, Picture, Plane, blur, dilate, grey, size_of, weighted_blur
+from nerfw_ns.plates.filters import Mask, Picture, dilate, grey, regions_of, size_of, weighted_blur
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,8 @@ class ShadowSettings:
     """The bare ground's colour is that of its pixels within about this distance."""
     faint: float = 0.1
     """The least contrast of a mark, if the ground's own texture is not stronger than half of that."""
+    striking: float = 1.5
+    """A mark that is not darker must have so many times that."""
     contact: float = 5 / 1000
     """A mark belongs to the occluders that it comes this close to."""
     largest: float = 1.5
@@ -28,24 +29,25 @@ class ShadowSettings:
 SETTINGS = ShadowSettings()
 
 
-def find_shadows(rgb: Picture, render: Picture, things: Mask, ground: Mask) -> Mask:
-    """Marks that touch the things, and that neither the ground around them nor the render has."""
+def find_shadows(rgb: Picture, render: Picture, things: Mask, ground: Mask, unexplained: Mask) -> tuple[Mask, Mask]:
+    """The things' own marks, which neither the ground around nor the render has; and all that stands out on the ground."""
     side, bare = max(size_of(rgb)), ground & ~dilate(things, 1)
-    if not things.any() or not bare.any():
-        return (np.zeros_like(things),)*2
+    if not bare.any():
+        return bare, bare
     logs, rendered = (np.log(picture.clip(0) + SETTINGS.black) for picture in (rgb, render))
     logs, rendered = (weighted_blur(picture, bare, 1.5) for picture in (logs, rendered))
-    plain, unexplained = (_contrast(values, bare, SETTINGS.reach * side) for values in (logs, logs - rendered))
+    plain, unrendered = (_contrast(values, bare, SETTINGS.reach * side) for values in (logs, logs - rendered))
     least = max(SETTINGS.faint, 2.5 * float(np.median(abs(grey(plain))[bare])))
-    dark = np.maximum(grey(plain), grey(unexplained)) < -least
-    coloured = np.minimum(grey(abs(plain)), grey(abs(unexplained))) > 1.5 * least
-    marks = bare & (dark | coloured & _mirrored(things))
+    dark = np.maximum(grey(plain), grey(unrendered)) < -least
+    coloured = np.minimum(grey(abs(plain)), grey(abs(unrendered))) > SETTINGS.striking * least
+    marks = bare & unexplained & (dark | coloured & _mirrored(things))
     contact = max(2, round(SETTINGS.contact * side))
     joined = cv2.dilate(marks.view(np.uint8), np.ones((3, 2 * contact + 1), np.uint8))[..., None] & ground
-    (marked, count), (owners, _) = ndimage.label(joined), ndimage.label(dilate(things, contact))
+    marked, owners = regions_of(joined), regions_of(dilate(things, contact))
     pairs = np.unique(np.stack([marked, owners])[:, (marked > 0) & (owners > 0)], axis=1)
-    casting = np.bincount(pairs[0], np.bincount(owners.ravel(), things.ravel())[pairs[1]], count + 1)
-    return (np.bincount(marked.ravel(), marks.ravel(), count + 1) < SETTINGS.largest * casting)[marked] & (marked > 0), bare & (grey(abs(plain)) > 1.3 * least)
+    casting = np.bincount(pairs[0], np.bincount(owners.ravel(), things.ravel())[pairs[1]], marked.max() + 1)
+    owned = np.bincount(marked.ravel(), marks.ravel()) < SETTINGS.largest * casting
+    return owned[marked] & dilate(marks, 1), bare & (grey(abs(plain)) > SETTINGS.striking * least)
 
 
 def _contrast(logs: Picture, bare: Mask, reach: float) -> Picture:

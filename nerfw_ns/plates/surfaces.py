@@ -4,16 +4,25 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from jaxtyping import Float
 
-from nerfw_ns.plates.filters import Mask, Plane, dilate
+from nerfw_ns.plates.filters import Mask, Plane, blur, dilate, grey, spread, weighted_blur
 from nerfw_ns.plates.quilting import UPRIGHT
-from nerfw_ns.plates.records import Ground
+from nerfw_ns.plates.records import Ground, TargetView
+from nerfw_ns.rendering.views import SOLID
 
 
 @dataclass(frozen=True)
 class SurfaceSettings:
     depth_edge: float = 0.08
     """Smoothing the depth keeps the steps in its logarithm that are larger than this."""
+    sky_blur: float = 4
+    """The standard deviation by which the photo's sky is smoothed, in pixels."""
+    ghost: float = 0.5
+    least_ghost: float = 0.1
+    """The render has learnt an occluder if it misses less than the first share of what a guess misses beyond the second."""
+    ghost_reach: int = 6
+    """Such a ghost has a haze this wide, in pixels."""
     samples: int = 1000
     trials: int = 100
     """So many planes, each through three pixels of the ground, are tried on so many others."""
@@ -30,6 +39,31 @@ def smoothed_depth(depth: Plane) -> Plane:
     for _ in range(2):
         logs = cv2.bilateralFilter(logs, d=9, sigmaColor=SETTINGS.depth_edge, sigmaSpace=4)
     return np.exp(logs)[..., None]
+
+
+def with_own_sky(view: TargetView, sky: Mask) -> TargetView:
+    """The render's sky continued from these pixels of the photo. Its clouds can have learnt whoever stood before them."""
+    if not (sky := dilate(sky, -2)).any():
+        return view
+    own = weighted_blur(view.rgb, sky, SETTINGS.sky_blur)
+    return view._replace(render=view.render + (1 - view.opacity) * (own - view.render))
+
+
+def without_ghosts(view: TargetView, holes: Mask, suspects: Mask, ground: Mask, eye: Float[np.ndarray, " 3"]) -> TargetView:
+    """Where the field has learnt one of the `suspects`, the view's surfaces are continued from around the holes instead."""
+    guess = weighted_blur(view.rgb, ~holes, SETTINGS.sky_blur)
+    learnt, strange = (blur(grey(abs(other - view.rgb)), 2) for other in (view.render, guess))
+    ghosts = suspects & (learnt < SETTINGS.ghost * (strange - SETTINGS.least_ghost))
+    ghosts = holes & dilate(dilate(ghosts, -2), 2 + SETTINGS.ghost_reach)
+    if not ghosts.any() or not (known := (view.opacity > SOLID) & ~ghosts).any():
+        return view
+    distances = np.linalg.norm(view.points - eye, axis=-1, keepdims=True) + 1e-9
+    moved = eye + (view.points - eye) / distances / spread(1 / distances, known, 2, ground).clip(1e-9)
+    return view._replace(
+        render=np.where(ghosts, weighted_blur(view.render, ~ghosts, 2), view.render),
+        opacity=np.where(ghosts, view.opacity * (weighted_blur(view.opacity, ~holes, 2) > SOLID), view.opacity),
+        points=np.where(ghosts & ~ground, moved, view.points).astype(np.float32),
+    )
 
 
 def find_ground(depth: Plane, likely: Mask) -> Ground:

@@ -1,0 +1,37 @@
+"""All that is taken out of a photo: its occluders, what the user selects, their shadows and a margin."""
+
+from nerfw_ns.plates import matting
+from nerfw_ns.plates.filters import Mask, dilate, size_of
+from nerfw_ns.plates.outlines import Outliner
+from nerfw_ns.plates.records import Evidence, Holes, Masks, Recognised, TargetView
+from nerfw_ns.plates.shadows import find_shadows
+from nerfw_ns.plates.strokes import select
+
+_MARGIN = 1 / 400
+"""Of the longer side. It takes in blur, fringes of colour and the halo of a camera's sharpening."""
+_NO_GROUND, _NO_SHADOW = -2, -5
+"""Below these log odds a pixel is surely no ground, and other photos surely show what it does."""
+
+
+def find_holes(
+    view: TargetView, recognised: Recognised, evidence: Evidence, ground: Mask, masks: Masks, outliner: Outliner
+) -> Holes:
+    margin, movable = max(1, round(_MARGIN * max(size_of(ground)))), recognised.movable
+    things, around = matting.find_occluders(view.rgb, evidence, movable, outliner)
+    selected, kept = (select(mask, view.rgb, outliner) for mask in (masks.remove, masks.keep))
+    ground = ground & ((recognised.ground > _NO_GROUND) | (movable > _NO_GROUND))
+
+    def shadows(casting: Mask) -> tuple[Mask, Mask]:
+        return find_shadows(view.rgb, view.render, casting, ground & ~around, evidence.odds > _NO_SHADOW)
+
+    if (staying := kept | masks.keep).any():
+        # What is found around a thing that stays was found for that thing's sake.
+        beside = dilate(staying, 4 * margin)
+        others = matting.with_cores(dilate(dilate(around & ~staying, -margin), margin), ~beside, 0.2)
+        gone = ~staying & (~beside | dilate(others, margin))
+        things, around, kept = things & gone, around & gone, kept | shadows(kept)[0]
+    things, around = things | selected, around | selected
+    cast, marks = shadows(around)
+    replaced = dilate(around | cast, margin) | dilate(cast, 2 * margin) & ground | dilate(masks.excluded, 1)
+    spare = ~dilate(replaced | staying | marks | (movable > matting.SETTINGS.figure), 2)
+    return Holes(things, things | cast, replaced, kept, spare)

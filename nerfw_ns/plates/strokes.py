@@ -1,0 +1,65 @@
+"""The whole things under the rough strokes of a user's mask."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nerfw_ns.plates.filters import Mask, Picture, blur, dilate, regions_of
+from nerfw_ns.plates.outlines import Outliner, depth_inside
+
+
+@dataclass(frozen=True)
+class StrokeSettings:
+    most: int = 40
+    """Only so many of a mask's regions are tried, the largest first."""
+    long: float = 2.2
+    round: float = 0.9
+    """Over the square of its width, a stroke's area is above the first, and a dab's is below the second."""
+    on_edges: float = 1.7
+    """A region is exact if the photo's edges along its outline are so many times as strong as those beside it."""
+    exact: float = 0.7
+    """Or if it has this IoU with a thing."""
+    points: int = 5
+    """So many are spread along a stroke."""
+    under: float = 0.6
+    """A thing is under a stroke if it holds this share of it."""
+    largest: float = 0.4
+    """One with a larger share of the photo is the backdrop."""
+    least_quality: float = 0.5
+    quality_slack: float = 0.2
+    """The largest thing is chosen of those whose quality is within this of the best's."""
+
+
+SETTINGS = StrokeSettings()
+
+
+def select(mask: Mask, rgb: Picture, outliner: Outliner) -> Mask:
+    """A region that follows an outline, or covers an area as no stroke of a brush does, selects nothing."""
+    selected, regions = np.zeros_like(mask), regions_of(mask)
+    for number in 1 + np.argsort(-np.bincount(regions.ravel())[1:])[: SETTINGS.most]:
+        if _is_rough(stroke := regions == number, rgb):
+            selected |= _thing_under(stroke, outliner)
+    return selected
+
+
+def _is_rough(region: Mask, rgb: Picture) -> bool:
+    if SETTINGS.round < region.sum() / (2 * depth_inside(region).max()) ** 2 < SETTINGS.long:
+        return False
+    edges = np.hypot(*np.gradient(blur(rgb, 1), axis=(0, 1))).mean(-1, keepdims=True) + 0.005
+    along, near = (dilate(region, reach) & ~dilate(region, -reach) for reach in (1, 6))
+    return bool(along.any() and edges[along].mean() < SETTINGS.on_edges * edges[near].mean())
+
+
+def _thing_under(stroke: Mask, outliner: Outliner) -> Mask:
+    depth = depth_inside(stroke)
+    middle = np.argwhere(depth >= 0.6 * depth.max())[:, ::-1]
+    along = middle[np.argsort(middle[:, middle.std(0).argmax()], kind="stable")]
+    points = along[np.linspace(0, len(along) - 1, 2 * SETTINGS.points + 1).astype(int)[1::2]]
+    # A stroke can stray from its thing, and many points on a coat are taken to mean the coat alone.
+    found = [one for some in (points, *points[:, None]) for one in outliner.at(some)]
+    found = [one for one in found if one.quality > SETTINGS.least_quality and one.where.mean() < SETTINGS.largest]
+    found = [one for one in found if one.where[stroke].mean() > SETTINGS.under]
+    if not found or any((one.where & stroke).sum() > SETTINGS.exact * (one.where | stroke).sum() for one in found):
+        return np.zeros_like(stroke)
+    least = max(one.quality for one in found) - SETTINGS.quality_slack
+    return dilate(max((one.where for one in found if one.quality > least), key=np.sum), 1)
