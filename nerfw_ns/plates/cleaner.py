@@ -27,11 +27,11 @@ from nerfw_ns.plates.alignment import guide_of, match_light, register, register_
 from nerfw_ns.plates.compositing import composite, enlarged, matte_of
 from nerfw_ns.plates.evidence import weigh_evidence
 from nerfw_ns.plates.filling import Filling, fill
-from nerfw_ns.plates.filters import Mask, Picture, Plane, resize, size_of
+from nerfw_ns.plates.filters import Mask, Picture, Plane, dilate, resize, size_of
 from nerfw_ns.plates.holes import find_holes
 from nerfw_ns.plates.outlines import Outliner
 from nerfw_ns.plates.photo_files import read_mask
-from nerfw_ns.plates.recognition import as_bytes, assume, recognise
+from nerfw_ns.plates.recognition import as_bytes, assume, find_people, recognise
 from nerfw_ns.plates.records import Evidence, Ground, Holes, Masks, Recognised, SourceView, TargetView
 from nerfw_ns.plates.review import review_filling, review_people
 from nerfw_ns.plates.source_views import SourceViewFinder
@@ -42,10 +42,10 @@ from nerfw_ns.rendering.looks import Look
 from nerfw_ns.rendering.opened_run import OpenedRun
 from nerfw_ns.rendering.views import SOLID, rays_of, resized, trained_side, with_longer_side
 
-_WORKING_SIDE, _EVIDENCE_SIDE = 1200, 640
+_WORKING_SIDE, _EVIDENCE_SIDE = 1100, 640
 """The longer side at which a plate is worked out, and that at which evidence is weighed, unless the photo is smaller."""
-_WITNESSES, _SOURCES = 8, 28
-"""The most source views for the evidence, and for the filling."""
+_WITNESSES, _SOURCES, _SOURCE_PIXELS = 8, 28, 10**7
+"""The most source views for the evidence; the most for the filling; and the most pixels of those together."""
 _SECOND_DOUBT = 0.6
 """Suspected occluders are left out of the first match of the light, and lose this share of their say in the second."""
 DEBUG = {}
@@ -97,7 +97,7 @@ class Cleaner:
         recogniser, outliner = self._recogniser, Outliner(lambda: self._sam, view.rgb)
         recognised = assume(view.opacity) if isinstance(recogniser, str) else recognise(recogniser, view.rgb)
         view, evidence = self._weigh(photo, view, recognised, masks.excluded)
-        ground = find_ground(resize(depth, work, cv2.INTER_NEAREST), recognised.ground > 0)
+        ground = find_ground(view.depth, recognised.ground > 0)
         holes = find_holes(view, recognised, evidence, ground.where, masks, outliner)
         matte = matte_of(holes, removed)
         matte[kept | enlarged(holes.kept, size)] = 0
@@ -140,10 +140,10 @@ class Cleaner:
         opacity = outputs["accumulation"]
         along_axis = -directions @ camera.camera_to_worlds[0, :, 2:3].cpu().numpy()
         points = origins + directions * smoothed_depth(outputs["depth"])
-        layers = outputs["rgb"], opacity, outputs.get("transient_alpha", 0 * opacity), points
         rgb = resize(photo.pixels, work)[..., :3] / np.float32(255)
         depth = outputs["depth"] * along_axis / np.float32(scene.scale) * (opacity > SOLID)
-        return TargetView(rgb, *(resize(layer, work) for layer in layers)), outputs["rgb"], depth
+        layers = (resize(layer, work) for layer in (outputs["rgb"], dilate(dilate(opacity, 2), -2), outputs.get("transient_alpha", 0 * opacity), points))
+        return TargetView(rgb, *layers, resize(depth, work, cv2.INTER_NEAREST)), outputs["rgb"], depth
 
     def _weigh(
         self, photo: InputPhoto, view: TargetView, recognised: Recognised, excluded: Mask
@@ -177,10 +177,17 @@ class Cleaner:
         view = view._replace(render=match_light(view.render, view.rgb, ~replaced))
         view = with_own_sky(view, (recognised.sky[rows] > 0) & ~replaced)
         wanted, guide = replaced & (view.opacity > SOLID), guide_of(view, replaced)
-        found = self._finder.find(photo.camera, photo.look, photo.number, view.points, wanted, _SOURCES)
+        found = self._finder.find(photo.camera, photo.look, photo.number, view.points, wanted, min(_SOURCES, _SOURCE_PIXELS // wanted.size))
         sources = [register_around(source, guide, view.render, replaced, ground.where) for source in found]
         zoom = photo.pixels.shape[1] / replaced.shape[1]
-        return fill(view, sources, replaced, ground, holes.spare[rows], zoom), sources
+
+        def people(rgb: Picture) -> Mask:
+            if isinstance(self._recogniser, str):
+                return np.zeros_like(replaced)
+            standing = replaced & ~dilate(ground.where, -8)
+            return replaced & find_people(self._recogniser, rgb, standing, max(holes.solid.shape))
+
+        return fill(view, sources, replaced, ground, holes.spare[rows], zoom, people), sources
 
     @cached_property
     def _recogniser(self) -> Recogniser | str:

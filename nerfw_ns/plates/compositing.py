@@ -72,23 +72,28 @@ def composite(
     details = [np.zeros((*matte[tile].shape, 3), np.float16) for _, tile, _ in tiles]
     holes, light = resize(matte, size_of(filling.rgb)) > 0, blur(grey(filling.rgb), 1)
 
-    def add_detail(original: Pixels, share: Plane, places: Callable[[Picture], Picture]) -> None:
+    def add_detail(share: Plane, detail_at: Callable[[Picture], Picture]) -> None:
         for (_, tile, _), detail in zip(tiles, details, strict=True):
             small = tuple(slice(int(span.start / zoom), int(span.stop / zoom) + 1) for span in tile)
             if share[small].max(initial=0) > SETTINGS.least_part:
                 uv = _uv(matte, tile)
-                warped = _rgb(sample(original, places(uv), cv2.INTER_CUBIC))
-                smooth = blur(warped, SETTINGS.detail_blur * zoom)
-                gain = (sample(light, uv) + SETTINGS.black) / (grey(smooth) + SETTINGS.black)
-                detail += sample(share, uv) * gain.clip(0, SETTINGS.most_gain) * (warped - smooth)
+                detail += sample(share, uv) * detail_at(uv)
+
+    def seen(original: Pixels, places: Picture, uv: Picture) -> Picture:
+        warped = _rgb(sample(original, sample(places, uv), cv2.INTER_CUBIC))
+        smooth = blur(warped, SETTINGS.detail_blur * zoom)
+        gain = (sample(light, uv) + SETTINGS.black) / (grey(smooth) + SETTINGS.black)
+        return gain.clip(0, SETTINGS.most_gain) * (warped - smooth)
 
     if zoom >= SETTINGS.detail_zoom:
         for source, share in zip(sources, filling.shares, strict=True):
             if share[holes].sum() > SETTINGS.least_share * holes.sum():
-                add_detail(load(source.photo, source.side * zoom), share * holes, partial(sample, source.uv))
-        moves = filling.origins - pixel_uv(size_of(holes))
-        copied = moves.any(-1, keepdims=True).astype(np.float32)
-        add_detail(pixels, copied, lambda uv: uv + sample(moves, uv, cv2.INTER_NEAREST))
+                add_detail(share * holes, partial(seen, load(source.photo, source.side * zoom), source.uv))
+        if (moves := filling.origins - pixel_uv(size_of(holes))).any():
+            # The copies' edges are no detail, so it is taken before it is moved.
+            own = np.subtract(cleaned, cv2.GaussianBlur(cleaned, (0, 0), SETTINGS.detail_blur * zoom), dtype=np.int16)
+            copied = moves.any(-1, keepdims=True).astype(np.float32)
+            add_detail(copied, lambda uv: _rgb(sample(own, uv + sample(moves, uv, cv2.INTER_NEAREST), cv2.INTER_NEAREST)))
     random = np.random.default_rng(0)
     for (inner, tile, back), detail in zip(tiles, details, strict=True):
         photo, alpha = _rgb(pixels[tile]), (matte[tile][..., None] / np.float32(MARGIN)).clip(0, 1)

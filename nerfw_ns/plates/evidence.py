@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nerfw_ns.plates.filters import Picture, Plane, blur, grey
+from nerfw_ns.plates.filters import Picture, Plane, blur, correlation, grey
 from nerfw_ns.plates.records import Evidence, SourceView, TargetView
 
 
@@ -49,10 +49,8 @@ class EvidenceSettings:
     """Added to both sides of a ratio of colours, because the hue of a dark one is noise."""
     noise_black: float = 0.05
     """Errors are measured against the square root of the brightness plus this."""
-    detail_band: tuple[float, float] = (0.7, 2.5)
-    """Detail is the difference of two Gaussians with these standard deviations."""
     detail_window: float = 3
-    """The standard deviation over which its strength and its correlation are measured."""
+    """The standard deviation over which details are correlated."""
 
 
 SETTINGS = EvidenceSettings()
@@ -74,21 +72,13 @@ def weigh_evidence(target: TargetView, sources: list[SourceView]) -> Evidence:
 
     odds = SETTINGS.bias + SETTINGS.transient_weight * target.transient
     odds += term(SETTINGS.render_error, error(target.render), noise) + term(SETTINGS.render_hue, hue(target.render))
-    witnessed, correlation = np.zeros((2, *noise.shape), np.float32)
-    (errors, hues), (detail, strength) = np.ones((2, *noise.shape), np.float32), _detail(photo)
+    (witnessed, likeness), (errors, hues) = np.zeros((2, *noise.shape), np.float32), np.ones((2, *noise.shape), np.float32)
     for source in sources:
-        clear, (theirs, their_strength) = source.clear, _detail(source.rgb)
+        clear = source.clear
         unclear = np.square(np.square(1 - clear))  # Such a view explains nothing.
         errors, hues = np.minimum(errors, error(source.rgb) + unclear), np.minimum(hues, hue(source.rgb) + unclear)
-        alike = blur(detail * theirs, SETTINGS.detail_window) / (strength * their_strength)
-        witnessed, correlation = np.maximum(witnessed, clear**2), np.maximum(correlation, clear * alike)
+        likeness = np.maximum(likeness, clear * correlation(photo, source.rgb, SETTINGS.detail_window))
+        witnessed = np.maximum(witnessed, clear**2)
     usual = SETTINGS.unwitnessed
     unlike = term(SETTINGS.source_error, errors, usual * noise) + term(SETTINGS.source_hue, hues, usual)
-    return Evidence(odds + witnessed * unlike + SETTINGS.correlation_weight * correlation, correlation)
-
-
-def _detail(picture: Picture) -> tuple[Plane, Plane]:
-    """A band of fine detail, and its local strength."""
-    fine, coarse = (blur(grey(picture), sigma) for sigma in SETTINGS.detail_band)
-    band = fine - coarse
-    return band, np.sqrt(blur(band * band, SETTINGS.detail_window) + 1e-5)
+    return Evidence(odds + witnessed * unlike + SETTINGS.correlation_weight * likeness, likeness)

@@ -1,13 +1,15 @@
 """What lies behind a photo's occluders: what source views saw there, and otherwise the photo's own texture."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from nerfw_ns.plates.filters import Mask, Picture, Plane, blur, dilate, grey, pixel_uv, size_of, spread, weighted_blur
-from nerfw_ns.plates.quilting import UPRIGHT, quilt
+from nerfw_ns.plates.continuing import continue_into
+from nerfw_ns.plates.filters import Mask, Picture, Plane, blur, correlation, dilate, grey, region_means, regions_of, weighted_blur
 from nerfw_ns.plates.records import Ground, SourceView, TargetView
+from nerfw_ns.plates.seams import match_colour, match_contrast, shared_shading, without_blotches
 from nerfw_ns.rendering.views import SOLID
 
 
@@ -21,6 +23,8 @@ class FillSettings:
     """A source view loses its say as its chance of showing an occluder rises from the first to the second."""
     lasting: float = 0.6
     """What looks like a passer-by in this share of the source views, but is in no transient layer, is a statue."""
+    guilty: float = 0.05
+    """A source view that gave this share of a person in the first blend has no say there in the second."""
     most_stretch: float = 3
     most_ground_stretch: float = 1.7
     """It has none where it is stretched more than this. On the ground, that is in pixels of the full-size photo."""
@@ -32,22 +36,16 @@ class FillSettings:
     """A source view is weighted by how well it fits the photo and the consensus within about this distance."""
     least_error: float = 1e-4
     """A smaller squared error earns it no more weight."""
-    peak: float = 2
-    """The weights of detail are those of colour to this power, because an average of details is a blur."""
+    peak: float = 4
+    """Its weight falls with this power of that error, because an average of many views is a blur."""
     unseen: float = 0.2
     """A surface of which no source view is this clear is unseen."""
-    contrast_reach: float = 8
-    """The fill's detail gets the strength that the photo's has within about this distance."""
-    contrast_range: tuple[float, float] = (0.5, 1.6)
-    """The factors by which it may be scaled for that."""
-    blotches: tuple[float, float] = (5, 20)
-    """Shading on the ground is the difference of two Gaussians with these standard deviations."""
-    shared: float = 0.8
-    """The fill's is kept in full if the photo has this share of it around the holes."""
-    seam_reach: float = 2
-    """The fill's colour is corrected by its error within about this distance around a hole."""
-    seam_outlier: float = 0.08
-    """An error of this size may be a part of the occluder, and counts a quarter in that correction."""
+    crowded: float = 0.6
+    confirmed: float = 0.45
+    """So is one that is crowded in that share of them, unless their detail has this correlation with the render's."""
+    fog_look: int = 8
+    fog_gap: float = 1.15
+    """The field has mere fog there if what it shows this far above is so many times as far off."""
 
 
 SETTINGS = FillSettings()
@@ -56,97 +54,96 @@ SETTINGS = FillSettings()
 class Filling(NamedTuple):
     rgb: Picture
     shares: list[Plane]
-    """How much of its detail each source view gave."""
+    """How much of it each source view gave."""
     unseen: Mask
-    """Surfaces that no source view sees clearly."""
+    """What no source view sees clearly."""
     origins: Picture
-    """Where in the photo itself each of those pixels is from, as `sample` takes it."""
+    """Where in the photo itself each pixel is from, as `sample` takes it."""
 
 
-def fill(target: TargetView, sources: list[SourceView], holes: Mask, ground: Ground, spare: Mask, zoom: float) -> Filling:
+def fill(target: TargetView, sources: list[SourceView], holes: Mask, ground: Ground, spare: Mask, zoom: float, find_people: Callable[[Picture], Mask]) -> Filling:
     """The render and the source views must be in the photo's light.
 
-    Texture is copied only from the `spare` pixels. `zoom` is the photo's full size over this one.
+    Texture is copied only from the `spare` pixels. `zoom` is the photo's full size over this one. The
+    source views' own crowds are known only roughly, so `find_people` is shown a first blend of them.
     """
-    around, solid = ~holes, target.opacity > SOLID
+    solid, (crowds, crowded, lasting) = target.opacity > SOLID, _crowds(sources, holes)
     limit = np.where(ground.where, SETTINGS.most_ground_stretch / zoom, SETTINGS.most_stretch).astype(np.float32)
+    # The sky is never taken from another photo, because clouds do not last.
+    usable = [_usable(source, crowd, limit) * target.opacity for source, crowd in zip(sources, crowds, strict=True)]
+    shares, seen = _shares(target, sources, usable, holes)
+    rgb = _blend(target.render, [source.rgb for source in sources], shares)
+    if (people := dilate(find_people(np.where(holes, rgb, target.rgb)) & ~lasting, SETTINGS.margin)).any():
+        regions = regions_of(people)
+        for its, share in zip(usable, shares, strict=True):
+            guilty = region_means(regions, share) > SETTINGS.guilty
+            its *= 1 - (2 * blur(guilty[regions], SETTINGS.margin)).clip(0, 1)
+        shares, seen = _shares(target, sources, usable, holes)
+        rgb = _blend(target.render, [source.rgb for source in sources], shares)
+
+    fog = (blur(crowded, 3) > SETTINGS.crowded) & ((correlation(rgb, target.render) < SETTINGS.confirmed) | (seen < 1))
+    fog = _in_the_open(_smoothed(fog & holes & ~ground.where, 6, 3), target.depth, ground) & holes
+    unseen = holes & (fog | _smoothed(seen < 1, 3, 2))
+    shading = shared_shading(rgb, target.rgb, holes, ground.where)
+    rgb = match_contrast(rgb, target.rgb, holes, seen * ~unseen, ground.where)
+    rgb = match_colour(rgb + blur(unseen, 1) * (target.render - rgb), target.rgb, holes, ground.where, solid)
+    rgb, origins = continue_into(rgb, unseen & solid, fog, holes, spare, solid, ground)
+    rgb = without_blotches(rgb, holes, ground.where, shading)
+    return Filling(rgb, [share * ~unseen for share in shares], unseen, origins)
+
+
+def _in_the_open(fog: Mask, depth: Plane, ground: Ground) -> Mask:
+    """Fog with something further off above it is no wall's foot. It is taken down to the ground."""
+    rows = np.arange(len(fog))[:, None, None]
+    last = np.maximum.accumulate(np.where(fog, 0, rows))
+    above = np.take_along_axis(np.where(depth > 0, depth, np.inf), (last - SETTINGS.fog_look).clip(0), 0)
+    fog = fog & (above > SETTINGS.fog_gap * depth)
+    return _smoothed(rows - np.maximum.accumulate(np.where(fog, rows, -len(fog))) < SETTINGS.fog_look, 4, 3)
+
+
+def _crowds(sources: list[SourceView], like: Mask) -> tuple[list[Plane], Plane, Mask]:
+    """Each source view's chance of showing an occluder; the share of them that may; and the statues."""
+    viewers = sum((one.visible for one in sources), np.full(like.shape, 1e-3, np.float32))
     standing = sum(one.visible * one.movable * (one.transient < SETTINGS.crowd[0]) for one in sources)
-    lasting = dilate(standing > SETTINGS.lasting * sum((one.visible for one in sources), 0 * limit), 3 * SETTINGS.margin)
-    usable = [_usable(source, limit, lasting) * target.opacity for source in sources]  # Clouds do not last.
+    lasting = dilate(standing > SETTINGS.lasting * viewers, 3 * SETTINGS.margin)
+    crowds = [np.maximum(one.transient, one.movable * ~lasting) for one in sources]
+    crowded = sum(one.visible & (its > np.mean(SETTINGS.crowd)) for one, its in zip(sources, crowds, strict=True))
+    return crowds, crowded / viewers, lasting
+
+
+def _usable(source: SourceView, crowd: Plane, most_stretch: Plane) -> Plane:
+    least, most = SETTINGS.crowd
+    usable = ((most - crowd) / (most - least)).clip(0, 1) * (source.visible & (source.stretch < most_stretch))
+    return blur(dilate(usable, -SETTINGS.margin), SETTINGS.margin) ** 2 * (usable > 0)
+
+
+def _shares(target: TargetView, sources: list[SourceView], usable: list[Plane], holes: Mask) -> tuple[list[Plane], Plane]:
+    """Each source view's share, and their sum, which is below 1 where none is clear."""
     colours = [blur(source.rgb, SETTINGS.fine_blur) for source in sources]
     misfits = [
-        weighted_blur(grey((source.rgb - target.rgb) ** 2), around * (its + 1e-3), SETTINGS.fit_reach)
+        weighted_blur(grey(np.square(source.rgb - target.rgb)), ~holes * (its + 1e-3), SETTINGS.fit_reach)
         for source, its in zip(sources, usable, strict=True)
     ]
     consensus = render = blur(target.render, SETTINGS.fine_blur)
-    for _ in range(2):
+    for power in (SETTINGS.peak / 2, SETTINGS.peak):
         weights, best = [], np.zeros_like(target.opacity)
         for source, its, colour, misfit in zip(sources, usable, colours, misfits, strict=True):
             deviation = blur(dilate(grey(abs(colour - consensus)), SETTINGS.margin), SETTINGS.margin)
             clear = its / (1 + np.square(np.square(deviation / SETTINGS.tolerance)))
-            error = misfit + blur(deviation**2, SETTINGS.fit_reach) + SETTINGS.least_error
-            weights.append(clear / np.square(1e3 * error * np.maximum(source.stretch, 1)))
+            error = (misfit + blur(deviation**2, SETTINGS.fit_reach)) / SETTINGS.least_error + 1
+            weights.append((np.sqrt(clear) / (error * np.maximum(source.stretch, 1))) ** power)
             best = np.maximum(best, clear)
         seen = (best / SETTINGS.unseen).clip(0, 1)
-        blend = render + seen * sum(share * (one - render) for share, one in zip(_shares(weights), colours, strict=True))
-        consensus = (blend + render) / 2
-    weights = [share**SETTINGS.peak for share in _shares(weights)]
-    unseen = holes & dilate(dilate(dilate(best < SETTINGS.unseen, 3), -5), 2)
-    shares = [share * seen for share in _shares(weights)]
-    blend = render + sum(share * (one - render) for share, one in zip(shares, colours, strict=True))
-    detail = sum((share * (one.rgb - colour) for share, one, colour in zip(shares, sources, colours, strict=True)), 0 * blend)
-    rgb = blend + _match_contrast(detail, target.rgb, around, seen, ground.where)
-    rgb = _without_blotches(rgb, target.rgb, around, ground.where)
-    rgb = np.where(holes, _match_colour(rgb, target.rgb, around, ground.where), target.rgb)
-    rgb, origins = _continued(rgb, unseen, spare, solid, ground)
-    return Filling(rgb, [share * ~unseen for share in shares], unseen, origins)
+        unit = seen / (sum(weights) + np.float32(1e-30))
+        shares = [weight * unit for weight in weights]
+        consensus = (_blend(render, colours, shares) + render) / 2
+    return shares, seen
 
 
-def _continued(rgb: Picture, unseen: Mask, spare: Mask, solid: Mask, ground: Ground) -> tuple[Picture, Picture]:
-    """As `quilt`. Close to the horizon no move along the ground may find a copy, and any move will then do."""
-    rgb = np.where(unseen & solid, spread(rgb, ~unseen & solid, 2 * SETTINGS.fine_blur, ground.where), rgb)
-    origins = unmoved = pixel_uv(size_of(rgb))
-    for kind, line in ((ground.where, ground.line), (ground.where, UPRIGHT), (~ground.where, UPRIGHT)):
-        if (left := unseen & solid & kind & (origins == unmoved).all(-1, keepdims=True)).any():
-            rgb, copied = quilt(rgb, left, spare & solid & kind, line)
-            origins = np.where(left, copied, origins)
-    return rgb, origins
+def _blend(rest: Picture, pictures: list[Picture], shares: list[Plane]) -> Picture:
+    return sum((share * picture for share, picture in zip(shares, pictures, strict=True)), rest * (1 - sum(shares)))
 
 
-def _without_blotches(rgb: Picture, photo: Picture, around: Mask, ground: Mask) -> Picture:
-    """Other days' shadows and puddles do not belong on this ground. Its shading is kept as far as the photo shares it."""
-    if not (bare := around & ground).any():
-        return rgb
-    fine, coarse = SETTINGS.blotches
-    ours, theirs = (
-        (weighted_blur(picture, bare, fine) - weighted_blur(picture, bare, coarse))[bare[..., 0]] for picture in (photo, rgb)
-    )
-    shared = np.clip((ours * theirs).sum() / ((theirs * theirs).sum() + 1e-9) / SETTINGS.shared, 0, 1)
-    blotches = weighted_blur(rgb, ground, fine) - rgb[ground[..., 0]].mean(0)
-    return rgb - np.float32(1 - shared) * blur(ground, 1.5) * blotches
-
-
-def _usable(source: SourceView, most_stretch: Plane, lasting: Mask) -> Plane:
-    least, most = SETTINGS.crowd
-    usable = ((most - np.maximum(source.transient, source.movable * ~lasting)) / (most - least)).clip(0, 1) * (source.visible & (source.stretch < most_stretch))
-    return blur(dilate(usable, -SETTINGS.margin), SETTINGS.margin) ** 2 * (usable > 0)
-
-
-def _shares(weights: list[Plane]) -> list[Plane]:
-    total = sum(weights) + np.float32(1e-20)
-    return [weight / total for weight in weights]
-
-
-def _match_contrast(detail: Picture, photo: Picture, around: Mask, seen: Plane, ground: Mask) -> Picture:
-    """The detail with the strength that the photo's has close by."""
-    strengths = np.dstack([grey(abs(photo - blur(photo, SETTINGS.fine_blur))), grey(abs(detail))])
-    nearby = spread(strengths, dilate(around, -SETTINGS.margin) * (seen + 0.01), SETTINGS.contrast_reach, ground)
-    wanted, present = np.dsplit(nearby + 1e-3, 2)
-    return detail * (wanted / present).clip(*SETTINGS.contrast_range)
-
-
-def _match_colour(rgb: Picture, photo: Picture, around: Mask, ground: Mask) -> Picture:
-    """Carry the error around each hole into it, so that no seam shows."""
-    error = photo - rgb
-    weights = around / (1 + grey(error**2) / SETTINGS.seam_outlier**2) ** 2
-    return rgb + spread(error, weights, SETTINGS.seam_reach, ground)
+def _smoothed(mask: Mask, gap: int, speck: int) -> Mask:
+    """Without gaps and specks of these radii."""
+    return dilate(dilate(dilate(mask, gap), -gap - speck), speck)

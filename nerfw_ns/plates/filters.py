@@ -12,8 +12,6 @@ _WIDE_BLUR = 5
 """A Gaussian of this standard deviation or more is taken on a smaller copy."""
 _COARSER_WEIGHT = 0.02
 """In `weighted_blur`, the weight of the next coarser level beside the pixels' own."""
-_GRAIN = 4
-"""How many times further `spread` reaches along the grain of a surface than across it."""
 
 
 def resize(picture: Picture, size: tuple[int, int], growing: int = cv2.INTER_LINEAR) -> Picture:
@@ -45,14 +43,14 @@ def weighted_blur(values: Picture, weights: Plane, sigma: float) -> Picture:
     return _weighted_blur(values * weights, weights, sigma)
 
 
-def spread(values: Picture, weights: Plane, sigma: float, ground: Mask) -> Picture:
+def spread(values: Picture, weights: Plane, sigma: float, ground: Mask, grain: int = 4) -> Picture:
     """As `weighted_blur`, but the ground and what stands on it keep to themselves.
 
-    Perspective squeezes the first into rows, and the second is mostly upright, so values reach further that way.
+    Perspective squeezes the first into rows, and the second is mostly upright, so values reach `grain` times as far that way.
     """
     size, (width, height) = size_of(weights), size_of(weights)
     both, parts = np.dstack([values * weights, weights]), []
-    for kind, squeezed in ((ground, (-(-width // _GRAIN), height)), (~ground, (width, -(-height // _GRAIN)))):
+    for kind, squeezed in ((ground, (-(-width // grain), height)), (~ground, (width, -(-height // grain)))):
         sums = cv2.resize(both * (kind + np.float32(1e-3)), squeezed, interpolation=cv2.INTER_AREA)
         parts.append(cv2.resize(_weighted_blur(sums[..., :-1], sums[..., -1:], sigma), size).reshape(values.shape))
     return parts[1] + blur(ground, 1.5) * (parts[0] - parts[1])
@@ -76,9 +74,22 @@ def dilate(picture: np.ndarray, reach: int) -> np.ndarray:
     return grown.reshape(picture.shape).astype(picture.dtype, copy=False)
 
 
+def correlation(first: Picture, second: Picture, window: float = 5) -> Plane:
+    """Of their fine detail, within a Gaussian window."""
+    one, other = (blur(plane, 0.7) - blur(plane, 2.5) for plane in (grey(first), grey(second)))
+    return blur(one * other, window) / np.sqrt((blur(one * one, window) + 1e-5) * (blur(other * other, window) + 1e-5))
+
+
 def regions_of(mask: Mask) -> Regions:
     """Its connected regions, numbered from 1."""
     return cv2.connectedComponents(np.ascontiguousarray(mask).view(np.uint8))[1][..., None]
+
+
+def region_means(regions: Regions, values: Plane, where: Mask | bool = True) -> Float[np.ndarray, " region"]:
+    """By their number. That of the pixels outside them all is 0."""
+    inside = (regions > 0) & where
+    areas, sums = (np.bincount(regions[inside], weights, regions.max() + 1) for weights in (None, values[inside]))
+    return sums / areas.clip(1)
 
 
 def guided(values: Plane, guide: Picture, sigma: float, softness: float) -> Plane:

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 from scipy import ndimage
 
-from nerfw_ns.plates.filters import Mask, Picture, Plane, Regions, blur, dilate, guided, regions_of, size_of
+from nerfw_ns.plates.filters import Mask, Picture, Plane, blur, dilate, guided, region_means, regions_of, size_of
 from nerfw_ns.plates.outlines import Outliner, depth_inside
 from nerfw_ns.plates.recognition import USUAL
 from nerfw_ns.plates.records import Evidence
@@ -27,8 +26,8 @@ class MatteSettings:
     figure_share: float = 0.25
     explained: float = -2.5
     """It goes if the evidence is above these log odds in that share of it. A statue's is far lower."""
-    shared_outline: float = 0.52
-    """A thing is real, in any colour, if the source views' likeness along its outline is above this."""
+    shared: float = 0.52
+    """It is real, in any colour, if its mean likeness is above this. So is any other thing whose outline's is."""
     rooted: float = -7.5
     """So is one with lower recognised log odds than these, such as a bush, of which no two photos agree."""
 
@@ -80,13 +79,16 @@ def find_occluders(rgb: Picture, evidence: Evidence, movable: Plane, outliner: O
     """`movable` is the recogniser's log odds."""
     unexplained = evidence.odds > SETTINGS.explained
     figures = with_cores(movable > SETTINGS.figure, unexplained, SETTINGS.figure_share)
-    figures &= ~_real(figures, evidence.likeness, movable)
+    regions = regions_of(figures)
+    figures &= (region_means(regions, evidence.likeness) < SETTINGS.shared)[regions]
     patches = _patches(rgb, evidence.odds + SETTINGS.prior_weight * (movable.clip(*SETTINGS.prior_range) - USUAL))
     patches &= ~_real(patches, evidence.likeness, movable)
     going, staying = np.zeros((2, *figures.shape), bool)
     for thing, goes in _outline(patches | figures, patches | figures & unexplained, figures, outliner):
-        verdict = going if goes and not _real(thing, evidence.likeness, movable, whole=True).any() else staying
-        verdict |= thing if goes else dilate(thing, 2) & ~(figures & unexplained)
+        if goes and not _real(thing, evidence.likeness, movable, whole=True).any():
+            going |= thing
+        else:
+            staying |= dilate(thing, 2) & ~(figures & unexplained)
     figures = with_cores(figures & ~staying, unexplained, SETTINGS.figure_share)
     patches &= ~dilate(staying, 2) & ~going & (movable > SETTINGS.rooted)
     rest, slack = figures & ~going | dilate(dilate(patches, -2), 2), round(SETTINGS.slack * max(size_of(rgb)))
@@ -98,14 +100,8 @@ def find_occluders(rgb: Picture, evidence: Evidence, movable: Plane, outliner: O
 def _real(mask: Mask, likeness: Plane, movable: Plane, whole: bool = False) -> Mask:
     """The regions that belong to the place, whatever the evidence. With `whole`, the mask is one region."""
     regions = mask.view(np.uint8) if whole else regions_of(mask)
-    shared = _means(regions * ~dilate(mask, -2), likeness, regions.max()) > SETTINGS.shared_outline
-    return mask & (shared | (_means(regions, movable, regions.max()) < SETTINGS.rooted))[regions]
-
-
-def _means(regions: Regions, values: Plane, count: int) -> Float[np.ndarray, " region"]:
-    inside = regions > 0
-    areas, sums = (np.bincount(regions[inside], weights, count + 1) for weights in (None, values[inside]))
-    return sums / areas.clip(1)
+    shared = region_means(regions, likeness, ~dilate(mask, -2)) > SETTINGS.shared
+    return mask & (shared | (region_means(regions, movable) < SETTINGS.rooted))[regions]
 
 
 def _outline(left: Mask, doubtful: Mask, figures: Mask, outliner: Outliner) -> Iterator[tuple[Mask, bool]]:

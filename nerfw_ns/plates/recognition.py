@@ -26,6 +26,8 @@ class RecognitionSettings:
     """The most such parts."""
     least_doubt: float = 0.01
     """A part is enlarged only if more than this share of it is in doubt."""
+    hint: float = -1
+    """The log odds from which a filling is suspected of showing somebody."""
     rim: int = 8
     """A part's outermost pixels count for less, and for nothing in covering the photo."""
 
@@ -44,14 +46,14 @@ def recognise(recogniser: Recogniser, rgb: Picture) -> Recognised:
     ground, movable = whole.ground > 0, expit(whole.movable + 2)
     # The smallest people stand where the ground ends.
     doubt = np.maximum(4 * movable * (1 - movable), dilate(ground, 6) & ~ground & (movable < 0.5))
-    closer = look_closer(recogniser, rgb, doubt, whole.movable)
+    closer = look_closer(recogniser, rgb, doubt, whole.movable, max(size_of(rgb)))
     return whole._replace(movable=np.maximum(closer, (closer + whole.movable) / 2))
 
 
-def look_closer(recogniser: Recogniser, rgb: Picture, doubt: Plane | Mask, otherwise: Plane) -> Plane:
-    """The log odds of something movable, in the parts that hold the most `doubt`."""
+def look_closer(recogniser: Recogniser, rgb: Picture, doubt: Plane | Mask, otherwise: Plane, side: int) -> Plane:
+    """The log odds of something movable, in the parts that hold the most `doubt`. `side` is the whole photo's."""
     total, weight = otherwise * np.float32(1e-3), np.full_like(otherwise, 1e-3)
-    for tile in _tiles(doubt.astype(np.float32)):
+    for tile in _tiles(doubt.astype(np.float32), side):
         inner = np.pad(np.ones_like(weight[tile][2:, 2:, 0], np.uint8), 1)
         inward = cv2.distanceTransform(inner, cv2.DIST_L1, 3)[..., None].clip(0.2, 2 * SETTINGS.rim)
         total[tile] += inward * _odds(recogniser, rgb[tile], SETTINGS.tile_patches)[..., :1]
@@ -59,9 +61,14 @@ def look_closer(recogniser: Recogniser, rgb: Picture, doubt: Plane | Mask, other
     return total / weight
 
 
-def _tiles(doubt: Plane) -> list[Window]:
+def find_people(recogniser: Recogniser, rgb: Picture, where: Mask, side: int) -> Mask:
+    """What looks at all like one in this part of a picture."""
+    return look_closer(recogniser, rgb, where, np.full(where.shape, USUAL, np.float32), side) > SETTINGS.hint
+
+
+def _tiles(doubt: Plane, side: int) -> list[Window]:
     size, rim = np.array(size_of(doubt)), SETTINGS.rim
-    width, height = np.minimum(size, np.maximum(np.multiply(SETTINGS.tile, size.max()), 8 * rim)).astype(int)
+    width, height = np.minimum(size, np.maximum(np.multiply(SETTINGS.tile, side), 8 * rim)).astype(int)
     tiles: list[Window] = []
     while len(tiles) < SETTINGS.tiles:
         means = cv2.blur(doubt, (width, height), anchor=(0, 0))[: size[1] - height + 1, : size[0] - width + 1]

@@ -23,6 +23,8 @@ class TargetView(NamedTuple):
     """The opacity of the photo's transient layer, or 0 if it has none."""
     points: Picture
     """What each pixel shows, in scene space."""
+    depth: Plane
+    """How far that is along the camera's axis, or 0 in the sky."""
 
 
 class Recognised(NamedTuple):
@@ -66,6 +68,12 @@ class Ground(NamedTuple):
 
     where: Mask
     line: Line
+
+    @property
+    def nearness(self) -> Plane:
+        """The plane's inverse depth."""
+        rows, columns, _ = np.ogrid[: self.where.shape[0], : self.where.shape[1], :1]
+        return (self.line[0] * columns + self.line[1] * rows + self.line[2]).astype(np.float32)
 
     def within(self, rows: slice) -> "Ground":
         return Ground(self.where[rows], np.array([*self.line[:2], self.line @ [0, rows.start, 1]]))

@@ -41,7 +41,7 @@ def review_people(
     recogniser: Recogniser, plate: Picture, before: Recognised, holes: Holes, size: tuple[int, int]
 ) -> list[str]:
     """The recogniser looks again where the photo has changed. Places are given for a plate of this size."""
-    movable = look_closer(recogniser, plate, holes.replaced, np.where(holes.replaced, -9, before.movable))
+    movable = look_closer(recogniser, plate, holes.replaced, np.where(holes.replaced, -9, before.movable), max(plate.shape))
     left = with_cores((movable > SETTINGS.person) & ~dilate(holes.kept, 8), movable > SETTINGS.sure, 0)
     footing = dilate((before.ground > 0) | holes.replaced, 8)
     footing[-8:] = True

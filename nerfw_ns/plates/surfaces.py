@@ -19,10 +19,12 @@ class SurfaceSettings:
     sky_blur: float = 4
     """The standard deviation by which the photo's sky is smoothed, in pixels."""
     ghost: float = 0.5
-    least_ghost: float = 0.1
+    least_ghost: float = 0.2
     """The render has learnt an occluder if it misses less than the first share of what a guess misses beyond the second."""
     ghost_reach: int = 6
     """Such a ghost has a haze this wide, in pixels."""
+    ghost_sky: float = 0.3
+    """It stood before the sky if the opacity around the hole is lower than this."""
     samples: int = 1000
     trials: int = 100
     """So many planes, each through three pixels of the ground, are tried on so many others."""
@@ -61,7 +63,7 @@ def without_ghosts(view: TargetView, holes: Mask, suspects: Mask, ground: Mask, 
     moved = eye + (view.points - eye) / distances / spread(1 / distances, known, 2, ground).clip(1e-9)
     return view._replace(
         render=np.where(ghosts, weighted_blur(view.render, ~ghosts, 2), view.render),
-        opacity=np.where(ghosts, view.opacity * (weighted_blur(view.opacity, ~holes, 2) > SOLID), view.opacity),
+        opacity=np.where(ghosts, view.opacity * (weighted_blur(view.opacity, ~holes, 2) > SETTINGS.ghost_sky), view.opacity),
         points=np.where(ghosts & ~ground, moved, view.points).astype(np.float32),
     )
 
@@ -77,6 +79,5 @@ def find_ground(depth: Plane, likely: Mask) -> Ground:
     lines = np.linalg.pinv(random.choice(points, (SETTINGS.trials, 3))).sum(-1)
     inliers = max(abs(lines @ points.T - 1) < SETTINGS.off_plane, key=np.sum)
     line = np.linalg.pinv(points[inliers]).sum(-1)
-    rows, columns, _ = np.ogrid[: depth.shape[0], : depth.shape[1], :1]
-    nearness = (line[0] * columns + line[1] * rows + line[2]) * depth
-    return Ground(dilate(dilate(abs(nearness - 1) < SETTINGS.off_plane, 3), -3), line)
+    on_plane = abs(Ground(likely, line).nearness * depth - 1) < SETTINGS.off_plane
+    return Ground(dilate(dilate(on_plane, 3), -3), line)
