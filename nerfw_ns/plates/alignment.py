@@ -5,7 +5,20 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from nerfw_ns.plates.filters import Mask, Picture, Plane, blur, dilate, grey, pixel_uv, resize, sample, size_of, spread, weighted_blur
+from nerfw_ns.plates.filters import (
+    Mask,
+    Picture,
+    Plane,
+    blur,
+    dilate,
+    grey,
+    pixel_uv,
+    resize,
+    sample,
+    size_of,
+    spread,
+    weighted_blur,
+)
 from nerfw_ns.plates.records import SourceView, TargetView
 
 

@@ -109,7 +109,9 @@ class Cleaner:
             band = slice(round(rows.start * size[1] / work[1]), round(rows.stop * size[1] / work[1]))
             cleaned[band] = composite(pixels[band], matte[band], filling, sources, self._finder.load)
             unseen[rows] = filling.unseen
-            concerns += review_filling(view, holes, filling, sources, rows, ground.where, masks.remove, size[0] / work[0])
+            concerns += review_filling(
+                view, holes, filling, sources, rows, ground.where, masks.remove, size[0] / work[0]
+            )
         if isinstance(recogniser, str):
             concerns.append(f"it was not checked for people, because {recogniser}")
         else:
@@ -142,7 +144,15 @@ class Cleaner:
         points = origins + directions * smoothed_depth(outputs["depth"])
         rgb = resize(photo.pixels, work)[..., :3] / np.float32(255)
         depth = outputs["depth"] * along_axis / np.float32(scene.scale) * (opacity > SOLID)
-        layers = (resize(layer, work) for layer in (outputs["rgb"], dilate(dilate(opacity, 2), -2), outputs.get("transient_alpha", 0 * opacity), points))
+        layers = (
+            resize(layer, work)
+            for layer in (
+                outputs["rgb"],
+                dilate(dilate(opacity, 2), -2),
+                outputs.get("transient_alpha", 0 * opacity),
+                points,
+            )
+        )
         return TargetView(rgb, *layers, resize(depth, work, cv2.INTER_NEAREST)), outputs["rgb"], depth
 
     def _weigh(
@@ -157,7 +167,9 @@ class Cleaner:
         size = with_longer_side(work, min(_EVIDENCE_SIDE, max(work)))
         small = TargetView(*(resize(layer, size) for layer in view))
         guide = guide_of(small, resize(doubt, size))
-        found = self._finder.find(photo.camera, photo.look, photo.number, small.points, small.opacity > SOLID, _WITNESSES)
+        found = self._finder.find(
+            photo.camera, photo.look, photo.number, small.points, small.opacity > SOLID, _WITNESSES
+        )
         evidence = weigh_evidence(small, [register(source, guide, small.render) for source in found])
         return view, Evidence(*(resize(layer, work) for layer in evidence))
 
@@ -177,7 +189,9 @@ class Cleaner:
         view = view._replace(render=match_light(view.render, view.rgb, ~replaced))
         view = with_own_sky(view, (recognised.sky[rows] > 0) & ~replaced)
         wanted, guide = replaced & (view.opacity > SOLID), guide_of(view, replaced)
-        found = self._finder.find(photo.camera, photo.look, photo.number, view.points, wanted, min(_SOURCES, _SOURCE_PIXELS // wanted.size))
+        found = self._finder.find(
+            photo.camera, photo.look, photo.number, view.points, wanted, min(_SOURCES, _SOURCE_PIXELS // wanted.size)
+        )
         sources = [register_around(source, guide, view.render, replaced, ground.where) for source in found]
         zoom = photo.pixels.shape[1] / replaced.shape[1]
 

@@ -93,7 +93,9 @@ def composite(
             # The copies' edges are no detail, so it is taken before it is moved.
             own = np.subtract(cleaned, cv2.GaussianBlur(cleaned, (0, 0), SETTINGS.detail_blur * zoom), dtype=np.int16)
             copied = moves.any(-1, keepdims=True).astype(np.float32)
-            add_detail(copied, lambda uv: _rgb(sample(own, uv + sample(moves, uv, cv2.INTER_NEAREST), cv2.INTER_NEAREST)))
+            add_detail(
+                copied, lambda uv: _rgb(sample(own, uv + sample(moves, uv, cv2.INTER_NEAREST), cv2.INTER_NEAREST))
+            )
     random = np.random.default_rng(0)
     for (inner, tile, back), detail in zip(tiles, details, strict=True):
         photo, alpha = _rgb(pixels[tile]), (matte[tile][..., None] / np.float32(MARGIN)).clip(0, 1)

@@ -24,6 +24,8 @@ class ContinuingSettings:
     """The standard deviation of the soft edge towards what other photos gave."""
     texture: float = 3
     """Off open ground a copy's shapes would be false, so it gives only what a Gaussian of this size removes."""
+    distant: float = 0.5
+    """The strength of ground that is copied out of perspective."""
     strongest: float = 2.5
     """And no more than so many times what is usual there."""
 
@@ -35,22 +37,25 @@ def continue_into(
     rgb: Picture, unseen: Mask, fog: Mask, holes: Mask, spare: Mask, solid: Mask, ground: Ground
 ) -> tuple[Picture, Picture]:
     """The picture with its `unseen` pixels made up, and where each is from. They hold the render at first."""
-    origins = unmoved = pixel_uv(size_of(rgb))
+    unmoved = pixel_uv(size_of(rgb))
     if not unseen.any():
-        return rgb, origins
+        return rgb, unmoved
     open_ground, nearness = blur(ground.where & ~fog, 3), ground.nearness
     foot = weighted_blur(nearness, fog & ground.where, 30)
     level = ground.where | fog & (nearness > SETTINGS.fog_reach * foot) & (foot > 0)
     around = spread(rgb, ~dilate(unseen, 2) & solid, SETTINGS.colour_reach, level, SETTINGS.grain)
     share = 1 - (1 - open_ground) * np.where(fog, *SETTINGS.render_shares[::-1]).astype(np.float32)
-    quilted = guide = rgb + unseen * share * (around - rgb)
-    # Close to the horizon no move along the ground may find a copy, and any move will then do.
-    for kind, line in ((level, ground.line), (level, UPRIGHT), (solid & ~level, UPRIGHT)):
-        if (left := unseen & kind & (origins == unmoved).all(-1, keepdims=True)).any():
-            quilted, copied = quilt(quilted, left, kind, spare & kind, line)
-            origins = np.where(left, copied, origins)
+    guide = rgb + unseen * share * (around - rgb)
+    quilted, origins = quilt(guide, unseen & level, level, spare & level, ground.line)
+    # Close to the horizon no move along the ground may find a copy. Nearer texture then stands in, but faintly.
+    distant = unseen & level & (origins == unmoved).all(-1, keepdims=True)
+    for left, kind in ((distant, level), (unseen & ~level, solid & ~level)):
+        quilted, copied = quilt(quilted, left, kind, spare & kind, UPRIGHT)
+        origins = np.where(left, copied, origins)
+    open_ground *= 1 - (2 * blur(distant, 3)).clip(0, 1)
     texture = quilted - guide
     texture -= spread(texture, unseen, SETTINGS.texture, level, grain=1)
+    texture *= 1 - distant * np.float32(1 - SETTINGS.distant)
     usual = SETTINGS.strongest * spread(grey(abs(texture)), unseen, 20, level, grain=1) + 1e-3
     plain = guide + texture * usual / np.hypot(usual, grey(abs(texture)))
     inside = unseen * (2.2 * blur(unseen | ~holes, SETTINGS.feather) - 1).clip(0, 1)

@@ -72,7 +72,10 @@ def weigh_evidence(target: TargetView, sources: list[SourceView]) -> Evidence:
 
     odds = SETTINGS.bias + SETTINGS.transient_weight * target.transient
     odds += term(SETTINGS.render_error, error(target.render), noise) + term(SETTINGS.render_hue, hue(target.render))
-    (witnessed, likeness), (errors, hues) = np.zeros((2, *noise.shape), np.float32), np.ones((2, *noise.shape), np.float32)
+    (witnessed, likeness), (errors, hues) = (
+        np.zeros((2, *noise.shape), np.float32),
+        np.ones((2, *noise.shape), np.float32),
+    )
     for source in sources:
         clear = source.clear
         unclear = np.square(np.square(1 - clear))  # Such a view explains nothing.

@@ -7,7 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from nerfw_ns.plates.continuing import continue_into
-from nerfw_ns.plates.filters import Mask, Picture, Plane, blur, correlation, dilate, grey, region_means, regions_of, weighted_blur
+from nerfw_ns.plates.filters import (
+    Mask,
+    Picture,
+    Plane,
+    blur,
+    correlation,
+    dilate,
+    grey,
+    region_means,
+    regions_of,
+    spread,
+    weighted_blur,
+)
 from nerfw_ns.plates.records import Ground, SourceView, TargetView
 from nerfw_ns.plates.seams import match_colour, match_contrast, shared_shading, without_blotches
 from nerfw_ns.rendering.views import SOLID
@@ -38,6 +50,8 @@ class FillSettings:
     """A smaller squared error earns it no more weight."""
     peak: float = 4
     """Its weight falls with this power of that error, because an average of many views is a blur."""
+    level_reach: float = 4
+    """The source views' differences in colour are evened out over this distance."""
     unseen: float = 0.2
     """A surface of which no source view is this clear is unseen."""
     crowded: float = 0.6
@@ -61,7 +75,15 @@ class Filling(NamedTuple):
     """Where in the photo itself each pixel is from, as `sample` takes it."""
 
 
-def fill(target: TargetView, sources: list[SourceView], holes: Mask, ground: Ground, spare: Mask, zoom: float, find_people: Callable[[Picture], Mask]) -> Filling:
+def fill(
+    target: TargetView,
+    sources: list[SourceView],
+    holes: Mask,
+    ground: Ground,
+    spare: Mask,
+    zoom: float,
+    find_people: Callable[[Picture], Mask],
+) -> Filling:
     """The render and the source views must be in the photo's light.
 
     Texture is copied only from the `spare` pixels. `zoom` is the photo's full size over this one. The
@@ -85,8 +107,16 @@ def fill(target: TargetView, sources: list[SourceView], holes: Mask, ground: Gro
     fog = _in_the_open(_smoothed(fog & holes & ~ground.where, 6, 3), target.depth, ground) & holes
     unseen = holes & (fog | _smoothed(seen < 1, 3, 2))
     shading = shared_shading(rgb, target.rgb, holes, ground.where)
-    rgb = match_contrast(rgb, target.rgb, holes, seen * ~unseen, ground.where)
-    rgb = match_colour(rgb + blur(unseen, 1) * (target.render - rgb), target.rgb, holes, ground.where, solid)
+    # The level by which the blend differs from the render must not step where one source view takes over from another.
+    levels = [
+        weighted_blur(one.rgb - target.render, its, SETTINGS.level_reach)
+        for one, its in zip(sources, usable, strict=True)
+    ]
+    stepped, kept = _blend(0 * rgb, levels, shares), 1 - blur(unseen, 1)
+    level = spread(stepped, (seen == 1) & ~unseen | ~solid, SETTINGS.level_reach, ground.where, grain=2)
+    rgb = target.render + solid * level + kept * (rgb - stepped - target.render)
+    rgb = match_contrast(rgb, target.rgb, holes, seen * kept, ground.where)
+    rgb = match_colour(rgb, target.rgb, holes, ground.where, solid)
     rgb, origins = continue_into(rgb, unseen & solid, fog, holes, spare, solid, ground)
     rgb = without_blotches(rgb, holes, ground.where, shading)
     return Filling(rgb, [share * ~unseen for share in shares], unseen, origins)
@@ -117,7 +147,9 @@ def _usable(source: SourceView, crowd: Plane, most_stretch: Plane) -> Plane:
     return blur(dilate(usable, -SETTINGS.margin), SETTINGS.margin) ** 2 * (usable > 0)
 
 
-def _shares(target: TargetView, sources: list[SourceView], usable: list[Plane], holes: Mask) -> tuple[list[Plane], Plane]:
+def _shares(
+    target: TargetView, sources: list[SourceView], usable: list[Plane], holes: Mask
+) -> tuple[list[Plane], Plane]:
     """Each source view's share, and their sum, which is below 1 where none is clear."""
     colours = [blur(source.rgb, SETTINGS.fine_blur) for source in sources]
     misfits = [

@@ -1,7 +1,7 @@
 """All that is taken out of a photo: its occluders, what the user selects, their shadows and a margin."""
 
 from nerfw_ns.plates import matting
-from nerfw_ns.plates.filters import Mask, dilate, size_of
+from nerfw_ns.plates.filters import Mask, blur, dilate, grey, size_of
 from nerfw_ns.plates.outlines import Outliner
 from nerfw_ns.plates.records import Evidence, Holes, Masks, Recognised, TargetView
 from nerfw_ns.plates.shadows import find_shadows
@@ -11,6 +11,8 @@ _MARGIN = 1 / 400
 """Of the longer side. It takes in blur, fringes of colour and the halo of a camera's sharpening."""
 _NO_GROUND, _NO_SHADOW = -2, -5
 """Below these log odds a pixel is surely no ground, and other photos surely show what it does."""
+_STRIKING = 0.2
+"""A sign or a lamp stands out from its surroundings by this much, and a copy of it would be noticed."""
 
 
 def find_holes(
@@ -33,5 +35,6 @@ def find_holes(
     things, around = things | selected, around | selected
     cast, marks = shadows(around)
     replaced = dilate(around | cast, margin) | dilate(cast, 2 * margin) & ground | dilate(masks.excluded, 1)
-    spare = ~dilate(replaced | staying | marks | (movable > matting.SETTINGS.figure), 2)
+    striking = grey(abs(view.rgb - blur(view.rgb, 4))) > _STRIKING
+    spare = ~dilate(replaced | staying | marks | striking & ~ground | (movable > matting.SETTINGS.figure), 2)
     return Holes(things, things | cast, replaced, kept, spare)

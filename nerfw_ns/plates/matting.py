@@ -11,7 +11,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from nerfw_ns.plates.filters import Mask, Picture, Plane, blur, dilate, guided, region_means, regions_of, size_of
+from nerfw_ns.plates.filters import (
+    Mask,
+    Picture,
+    Plane,
+    Regions,
+    blur,
+    dilate,
+    guided,
+    region_means,
+    regions_of,
+    size_of,
+)
 from nerfw_ns.plates.outlines import Outliner, depth_inside
 from nerfw_ns.plates.recognition import USUAL
 from nerfw_ns.plates.records import Evidence
@@ -26,13 +37,14 @@ class MatteSettings:
     figure_share: float = 0.25
     explained: float = -2.5
     """It goes if the evidence is above these log odds in that share of it. A statue's is far lower."""
-    shared: float = 0.52
+    shared: float = 0.56
     """It is real, in any colour, if its mean likeness is above this. So is any other thing whose outline's is."""
-    rooted: float = -7.5
-    """So is one with lower recognised log odds than these, such as a bush, of which no two photos agree."""
+    thing_prior: float = 0.45
+    rooted: float = -2
+    """So is one whose mean evidence, with that share of the recogniser's log odds, is below this: a bush, say."""
 
     prior_weight: float = 0.76
-    prior_range: tuple[float, float] = (-4, 1)
+    prior_range: tuple[float, float] = (-3.5, 1)
     """Of the recogniser's log odds, which are capped: a statue is recognised as surely as a passer-by."""
     pooling: float = 4 / 640
     """The guided filter's standard deviation, as a share of the longer side."""
@@ -77,31 +89,34 @@ class Occluders(NamedTuple):
 
 def find_occluders(rgb: Picture, evidence: Evidence, movable: Plane, outliner: Outliner) -> Occluders:
     """`movable` is the recogniser's log odds."""
-    unexplained = evidence.odds > SETTINGS.explained
+    unexplained, odds = evidence.odds > SETTINGS.explained, evidence.odds + SETTINGS.thing_prior * movable
     figures = with_cores(movable > SETTINGS.figure, unexplained, SETTINGS.figure_share)
     regions = regions_of(figures)
     figures &= (region_means(regions, evidence.likeness) < SETTINGS.shared)[regions]
     patches = _patches(rgb, evidence.odds + SETTINGS.prior_weight * (movable.clip(*SETTINGS.prior_range) - USUAL))
-    patches &= ~_real(patches, evidence.likeness, movable)
+
     going, staying = np.zeros((2, *figures.shape), bool)
     for thing, goes in _outline(patches | figures, patches | figures & unexplained, figures, outliner):
-        if goes and not _real(thing, evidence.likeness, movable, whole=True).any():
+        if goes and not _real(thing.view(np.uint8), evidence.likeness, odds).any():
             going |= thing
         else:
             staying |= dilate(thing, 2) & ~(figures & unexplained)
+
     figures = with_cores(figures & ~staying, unexplained, SETTINGS.figure_share)
-    patches &= ~dilate(staying, 2) & ~going & (movable > SETTINGS.rooted)
-    rest, slack = figures & ~going | dilate(dilate(patches, -2), 2), round(SETTINGS.slack * max(size_of(rgb)))
+    patches = dilate(dilate(patches & ~dilate(staying, 2) & ~going & (blur(odds, 3) > SETTINGS.rooted), -2), 2)
+    patches &= ~_real(regions_of(patches), evidence.likeness, odds)
+    if not outliner.missing:  # What has no outline of its own is at most something that a figure carries.
+        patches = with_cores(patches, dilate(going | figures, 3), 0)
+    rest, slack = figures & ~going | patches, round(SETTINGS.slack * max(size_of(rgb)))
     beside = rest & dilate(going, slack) & ~(figures & (movable > SETTINGS.prior_range[1]))
     beside &= ~dilate(rest & ~beside, slack)
     return Occluders(_closed(going | rest & ~beside), _closed(going | rest))
 
 
-def _real(mask: Mask, likeness: Plane, movable: Plane, whole: bool = False) -> Mask:
-    """The regions that belong to the place, whatever the evidence. With `whole`, the mask is one region."""
-    regions = mask.view(np.uint8) if whole else regions_of(mask)
-    shared = region_means(regions, likeness, ~dilate(mask, -2)) > SETTINGS.shared
-    return mask & (shared | (region_means(regions, movable) < SETTINGS.rooted))[regions]
+def _real(regions: Regions, likeness: Plane, odds: Plane) -> Mask:
+    """Those of the regions that belong to the place, although the source views do not explain them."""
+    shared = region_means(regions, likeness, ~dilate(regions > 0, -2)) > SETTINGS.shared
+    return (regions > 0) & (shared | (region_means(regions, odds) < SETTINGS.rooted))[regions]
 
 
 def _outline(left: Mask, doubtful: Mask, figures: Mask, outliner: Outliner) -> Iterator[tuple[Mask, bool]]:

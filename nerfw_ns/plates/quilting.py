@@ -110,7 +110,10 @@ def _squares(holes: Mask) -> list[Window]:
 
 
 def slid(
-    points: Float[np.ndarray, "point 2"], starts: Float[np.ndarray, "#move 2"], ends: Float[np.ndarray, "move 2"], line: Line
+    points: Float[np.ndarray, "point 2"],
+    starts: Float[np.ndarray, "#move 2"],
+    ends: Float[np.ndarray, "move 2"],
+    line: Line,
 ) -> Float[np.ndarray, "move point 2"]:
     """Where points of a plane appear after each move along it that takes one of `starts` to one of `ends`."""
 

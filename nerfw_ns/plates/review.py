@@ -41,7 +41,9 @@ def review_people(
     recogniser: Recogniser, plate: Picture, before: Recognised, holes: Holes, size: tuple[int, int]
 ) -> list[str]:
     """The recogniser looks again where the photo has changed. Places are given for a plate of this size."""
-    movable = look_closer(recogniser, plate, holes.replaced, np.where(holes.replaced, -9, before.movable), max(plate.shape))
+    movable = look_closer(
+        recogniser, plate, holes.replaced, np.where(holes.replaced, -9, before.movable), max(plate.shape)
+    )
     left = with_cores((movable > SETTINGS.person) & ~dilate(holes.kept, 8), movable > SETTINGS.sure, 0)
     footing = dilate((before.ground > 0) | holes.replaced, 8)
     footing[-8:] = True
@@ -71,7 +73,9 @@ def review_filling(
     unseen, ground = filling.unseen & (view.opacity[rows] > SOLID), ground[rows]
     if (unseen & ~ground).sum() > SETTINGS.noticeable * pixels or unseen.sum() > SETTINGS.noticeable_ground * pixels:
         concerns.append(f"{unseen.sum() / pixels:.1%} of it is made up, as no other photo saw it")
-    coarse = [share * (zoom * one.stretch > SETTINGS.coarse) for share, one in zip(filling.shares, sources, strict=True)]
+    coarse = [
+        share * (zoom * one.stretch > SETTINGS.coarse) for share, one in zip(filling.shares, sources, strict=True)
+    ]
     if (soft := (sum(coarse) * holes.replaced[rows]).sum() / pixels) > SETTINGS.noticeable:
         concerns.append(f"{soft:.1%} of it is soft, as only coarser photos saw it")
     if (asked := remove[rows]).any():

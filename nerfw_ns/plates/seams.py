@@ -63,7 +63,10 @@ def without_blotches(rgb: Picture, holes: Mask, ground: Mask, kept: float) -> Pi
     """Other days' shadows and puddles give way to the shading that the photo's ground has around the holes."""
     sigma = SETTINGS.blotches[0] / 2
     own, present = (spread(rgb, where, sigma, ground) for where in (~holes, np.ones_like(holes)))
-    return rgb + (1 - kept) * blur(holes & ground, 1) * holes * (own - present)
+    away = (2 * blur(ground, SETTINGS.blotches[0]) - 1).clip(
+        0, 1
+    )  # The shade at the foot of a wall is there on every day.
+    return rgb + (1 - kept) * away * holes * (own - present)
 
 
 def _stripes(error: Picture, holes: Mask, upright: Mask) -> Picture:

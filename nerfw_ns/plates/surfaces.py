@@ -51,7 +51,9 @@ def with_own_sky(view: TargetView, sky: Mask) -> TargetView:
     return view._replace(render=view.render + (1 - view.opacity) * (own - view.render))
 
 
-def without_ghosts(view: TargetView, holes: Mask, suspects: Mask, ground: Mask, eye: Float[np.ndarray, " 3"]) -> TargetView:
+def without_ghosts(
+    view: TargetView, holes: Mask, suspects: Mask, ground: Mask, eye: Float[np.ndarray, " 3"]
+) -> TargetView:
     """Where the field has learnt one of the `suspects`, the view's surfaces are continued from around the holes instead."""
     guess = weighted_blur(view.rgb, ~holes, SETTINGS.sky_blur)
     learnt, strange = (blur(grey(abs(other - view.rgb)), 2) for other in (view.render, guess))
@@ -63,7 +65,9 @@ def without_ghosts(view: TargetView, holes: Mask, suspects: Mask, ground: Mask, 
     moved = eye + (view.points - eye) / distances / spread(1 / distances, known, 2, ground).clip(1e-9)
     return view._replace(
         render=np.where(ghosts, weighted_blur(view.render, ~ghosts, 2), view.render),
-        opacity=np.where(ghosts, view.opacity * (weighted_blur(view.opacity, ~holes, 2) > SETTINGS.ghost_sky), view.opacity),
+        opacity=np.where(
+            ghosts, view.opacity * (weighted_blur(view.opacity, ~holes, 2) > SETTINGS.ghost_sky), view.opacity
+        ),
         points=np.where(ghosts & ~ground, moved, view.points).astype(np.float32),
     )
 
