@@ -12,6 +12,7 @@ PUBLISHED = {"lego": "NeRF 32.54, Instant-NGP 36.39, TensoRF 36.46", "fern": "Te
 """The static benchmarks, and the PSNR that papers give for them."""
 CURVES = {"lego": (60,), LANDMARK: (2,)}
 """Other budgets, in minutes, for which these scenes are trained too."""
+PASTED = ("courthouse", "south-building")
 
 ABLATED = ("bonsai", "south-building")
 ABLATIONS: dict[str, tuple[str, dict[str, object], tuple[str, ...]]] = {
@@ -52,6 +53,11 @@ class Budget:
     most_new_photos: int | None = None
     """Of each place. None takes all."""
     export_quality: str = "normal"
+    plates: int = 10
+    """The most photos of a scene that are cleaned."""
+    people: int = 16
+    """So many are cut out to be pasted."""
+    large_pixels: int = 12_000_000
 
 
 SMOKE = Budget(
@@ -68,6 +74,9 @@ SMOKE = Budget(
     stock_steps=1,
     most_new_photos=2,
     export_quality="draft",
+    plates=1,
+    people=1,
+    large_pixels=200_000,
 )
 
 
@@ -98,8 +107,12 @@ def cpu_cases(data: Path, output: Path, budget: Budget) -> list[Case]:
         Case("speed", "speed:measure", (landmark, budget)),
     ]
     cases.append(Case("above", "above:draw", (trained,)))
-    for name in (LANDMARK, *CAPTURES):
-        cases.append(Case(f"mattes-{name}", "mattes:measure", (output / f"scores-{name}", scenes[name] / "people")))
+    for name in CAPTURES:
+        cases.append(Case(f"mattes-{name}", "plates:taken", (output / f"scores-{name}", budget.plates)))
+    cases.append(Case("plates-crowds", "plates:crowds", (trained, landmark / "people", budget.plates)))
+    cases.append(Case("plates-large", "plates:large", (trained, landmark / "people", budget.large_pixels)))
+    for name in PASTED:
+        cases.append(Case(f"pasted-{name}", "pasted:measure", (scenes[name], landmark, budget)))
     for name, budgets in CURVES.items():
         for minutes in budgets:
             cases.append(Case(f"curve-{name}-{minutes}", "scores:timed", (scenes[name], minutes * budget.curve_share)))

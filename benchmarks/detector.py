@@ -15,9 +15,7 @@ from torchvision.transforms.functional import normalize
 
 from nerfw_ns.pretrained.hub import HubWeights
 
-WEIGHTS = HubWeights(
-    "facebook/detr-resnet-50", 167, "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81"
-)
+WEIGHTS = HubWeights("facebook/detr-resnet-50", 167, "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81")
 PERSON, SURE, SIDE, SAME = 1, 0.9, 800, 0.3
 """Its class; the least score; the longer side at which a tile is seen; and the IoU above which two boxes are one."""
 _BACKBONE, _LAYERS, _HEADS, _WIDTH = "model.backbone.conv_encoder.model.", 6, 8, 256

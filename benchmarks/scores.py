@@ -21,9 +21,13 @@ POINTER = "run.txt"
 
 def timed(folder: Path, scene: Path, minutes: float) -> Result:
     run = nerfw_ns.train(scene, output_dir=folder, max_minutes=minutes)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = peak_gb()
     (folder / POINTER).write_text(str(run.folder), "utf8")
-    return score(run, "test") | extent(run) | time_frame(run) | {"minutes": minutes, "peak_gb": peak / 1e9}
+    return score(run, "test") | extent(run) | time_frame(run) | {"minutes": minutes, "peak_gb": peak}
+
+
+def peak_gb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def landmark(folder: Path, scene: Path, minutes: float) -> Result:

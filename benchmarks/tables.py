@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from cases import ABLATED, ABLATIONS, CAPTURES, CURVES, LANDMARK, PUBLISHED, Result
+from cases import ABLATED, ABLATIONS, CAPTURES, CURVES, LANDMARK, PASTED, PUBLISHED, Result
 
 Results = dict[str, Result]
 
@@ -74,13 +74,36 @@ def rim(results: Results) -> str:
     return table((f"`{LANDMARK}`", "PSNR", "SSIM"), rows)
 
 
+def crowds(results: Results) -> str:
+    rows = {
+        "share of the photos in the mattes": "{matte:.1%}",
+        "… of the labelled pixels": "{covered:.1%}",
+        "labelled figures and groups of which 95% is": "{whole:.0%}",
+        "people that the detector finds in the photos": "{people}",
+        "… and in the plates": "{left}",
+        "share of the photos that is `unseen`": "{unseen:.1%}",
+        "plates that are said to need a look": "{flagged} of {photos}",
+        "time for a photo, as a median": "{seconds:.0f} s",
+    }
+    large = {
+        "time for a new photo of {megapixels:.0f} megapixels": "{seconds:.0f} s",
+        "peak memory": "{peak_gb:.1f} GB",
+    }
+    cases = ((results.get("plates-crowds"), rows), (results.get("plates-large"), large))
+    return table(("measure", "value"), [cells(result, *row) for result, own in cases if result for row in own.items()])
+
+
+def pasted(results: Results) -> str:
+    measured = {scene: results[name] for scene in PASTED if (name := f"pasted-{scene}") in results}
+    templates = ("{iou:.2f}", "{hidden_psnr:.1f} dB", "{detail:.2f}")
+    rows = [(f"`{scene}`", *cells(result, *templates)) for scene, result in measured.items()]
+    return table(("scene", "IoU", "hidden PSNR", "detail"), rows)
+
+
 def mattes(results: Results) -> str:
-    rows = []
-    for scene in (LANDMARK, *CAPTURES):
-        if result := results.get(f"mattes-{scene}"):
-            people = cells(result, "{covered:.1%}", "{whole:.0%}") if "covered" in result else ["", ""]
-            rows.append((f"`{scene}`", *cells(result, "{matte:.2%}"), *people, *cells(result, "{aside:.0%}")))
-    return table(("scene", "matte", "covered", "whole", "time between steps"), rows)
+    measured = {scene: results[name] for scene in CAPTURES if (name := f"mattes-{scene}") in results}
+    rows = [(f"`{scene}`", *cells(result, "{matte:.2%}", "{aside:.0%}")) for scene, result in measured.items()]
+    return table(("scene", "matte", "time between steps"), rows)
 
 
 def official(results: Results) -> str:
@@ -160,8 +183,8 @@ def exports(results: Results) -> str:
     return measures(results.get("exports"), rows)
 
 
-_BLOCKS = (machines, scores, published, curve, rim, official, mattes, parts, speed, frames, fusion, locating, exports)
-BLOCKS = {block.__name__: block for block in _BLOCKS}
+_BLOCKS = (machines, scores, published, curve, rim, official, parts, speed, frames, fusion, locating, exports)
+BLOCKS = {block.__name__: block for block in (*_BLOCKS, crowds, pasted, mattes)}
 
 
 def rewrite(page: Path, results: Results) -> None:

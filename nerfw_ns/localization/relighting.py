@@ -28,12 +28,10 @@ class RelightSettings:
     """Colours that differ by more than this within a few pixels may be lit differently, as a roof and the sky are."""
     neighbourhoods: float = 12
     """A wide neighbourhood has a standard deviation of the longer side over this."""
-    sky_tolerance: float = 0.15
-    """A pixel this close to the sky's colour may be sky."""
-    fringe_opacity_gain: float = 3
-    """Sky-coloured density is a fringe in full once its opacity times this reaches 1."""
-    fringe_sky_gain: float = 20
-    """The same for the share of sky in its neighbourhood."""
+    fringe: float = 1 / 40
+    """The field's outline against the sky is in doubt within about this share of the longer side."""
+    sky_likeness: float = 0.5
+    """A pixel there is sky if it is nearer to the sky's colour than this share of its distance from the surface's."""
 
 
 SETTINGS = RelightSettings()
@@ -48,7 +46,7 @@ def relight(model: WildModel, pixels: Pixels, located: Located, look: Look) -> U
     before, after = (static.shade(light, clouds=False).numpy() for light in (located.look, look))
     small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
     photo, opacity = small[..., :3].astype(np.float32) / 255, static["accumulation"]
-    before, after = _without_fringe(before, after, photo, opacity)
+    before, after, opacity = _without_fringe(before, after, photo, opacity)
     cloud = (1 - opacity) * ((photo - before).mean(-1, keepdims=True) > 0)  # People against the sky are darker.
     clear = np.maximum(inlier_weights(before, small)[..., None], cloud)
 
@@ -63,22 +61,28 @@ def _gain(before: Picture, after: Picture) -> Picture:
     return ((after + SETTINGS.black) / (before + SETTINGS.black)).clip(max=SETTINGS.most_gain)
 
 
-def _mean_over(weights: Weights, picture: Picture) -> Picture:
-    """The colour of the weighted pixels in a wide neighbourhood."""
-    reach, weights = max(picture.shape) / SETTINGS.neighbourhoods, weights + 1e-4
+def _mean_over(weights: Weights, picture: Picture, share: float = 1 / SETTINGS.neighbourhoods) -> Picture:
+    """The colour of the weighted pixels within about this share of the longer side."""
+    reach, weights = share * max(picture.shape), weights + 1e-6
     return blurred(weights * picture, reach) / blurred(weights, reach)
 
 
-def _without_fringe(before: Picture, after: Picture, photo: Picture, opacity: Weights) -> tuple[Picture, Picture]:
-    """Fields keep sky-coloured density along roofs, which shows in an unusual look. Give it the sky's colour there."""
-    old_sky, new_sky = (_mean_over(1 - opacity, render) for render in (before, after))
-    is_sky = np.ones_like(opacity)
-    for picture, sky in ((photo, old_sky), (after, new_sky)):
-        is_sky /= 1 + (np.abs(picture - sky).mean(-1, keepdims=True) / SETTINGS.sky_tolerance) ** 4
-    sky_share = blurred(1 - opacity, max(photo.shape) / SETTINGS.neighbourhoods)
-    near_sky = (SETTINGS.fringe_sky_gain * sky_share).clip(0, 1)
-    fringe = is_sky * (SETTINGS.fringe_opacity_gain * opacity).clip(0, 1) * near_sky
-    return before + fringe * (old_sky - before), after + fringe * (new_sky - after)
+def _without_fringe(
+    before: Picture, after: Picture, photo: Picture, opacity: Weights
+) -> tuple[Picture, Picture, Weights]:
+    """The renders and their opacity, with the photo's own outline against the sky.
+
+    A field has haze along roofs and trees. Sky that was relit as that haze is would stay bright at dusk.
+    """
+    open_sky = blurred(1 - opacity, SETTINGS.fringe * max(photo.shape) / 4) ** 8
+    within = blurred(opacity, SETTINGS.fringe * max(photo.shape)) ** 8
+    own_sky, old_sky, new_sky = (_mean_over(open_sky, picture, SETTINGS.fringe) for picture in (photo, before, after))
+    surface = _mean_over(within * opacity, photo, SETTINGS.fringe)
+    from_sky, from_surface = (np.abs(photo - other).mean(-1, keepdims=True) for other in (own_sky, surface))
+    near_sky = (50 * blurred(open_sky, SETTINGS.fringe * max(photo.shape))).clip(0, 1)
+    fringe = near_sky / (1 + ((from_sky + 0.02) / (SETTINGS.sky_likeness * from_surface + 1e-3)) ** 4)
+    moved = fringe * (3 * blurred(opacity, 1)).clip(0, 1)
+    return before + moved * (old_sky - before), after + moved * (new_sky - after), opacity * (1 - fringe)
 
 
 def _colour_maps(photo: Picture, relit: Picture, gain: Picture) -> Float[np.ndarray, "height width 3 4"]:

@@ -51,11 +51,12 @@ def enlarged(mask: Mask, size: tuple[int, int]) -> Bool[np.ndarray, "height widt
     return resize(255 * mask.view(np.uint8), size)[..., 0] > 127
 
 
-def matte_of(holes: Holes, removed: Bool[np.ndarray, "height width"]) -> Matte:
-    """255 on what goes, and `MARGIN` around it, from where it fades to 0."""
+def matte_of(holes: Holes, removed: Bool[np.ndarray, "height width"], kept: Bool[np.ndarray, "height width"]) -> Matte:
+    """255 on what goes, and `MARGIN` around it, from where it fades to 0. The masks are the user's."""
     soft = (2 * blur(holes.replaced, SETTINGS.feather) - 1).clip(0, 1) * holes.replaced
     matte = resize(np.rint(MARGIN * soft).astype(np.uint8), size_of(removed))[..., 0]
     matte[enlarged(holes.solid, size_of(removed)) | removed] = 255
+    matte[enlarged(holes.kept, size_of(kept)) | kept] = 0
     return matte
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nerfw_ns.plates.continuing import continue_into
+from nerfw_ns.plates.continuing import continue_into, find_fog
 from nerfw_ns.plates.filters import (
     Mask,
     Picture,
@@ -17,6 +17,7 @@ from nerfw_ns.plates.filters import (
     grey,
     region_means,
     regions_of,
+    smoothed,
     spread,
     weighted_blur,
 )
@@ -57,9 +58,6 @@ class FillSettings:
     crowded: float = 0.6
     confirmed: float = 0.45
     """So is one that is crowded in that share of them, unless their detail has this correlation with the render's."""
-    fog_look: int = 8
-    fog_gap: float = 1.15
-    """The field has mere fog there if what it shows this far above is so many times as far off."""
 
 
 SETTINGS = FillSettings()
@@ -89,46 +87,40 @@ def fill(
     Texture is copied only from the `spare` pixels. `zoom` is the photo's full size over this one. The
     source views' own crowds are known only roughly, so `find_people` is shown a first blend of them.
     """
-    solid, (crowds, crowded, lasting) = target.opacity > SOLID, _crowds(sources, holes)
+    crowds, crowded, lasting = _crowds(sources, holes)
     limit = np.where(ground.where, SETTINGS.most_ground_stretch / zoom, SETTINGS.most_stretch).astype(np.float32)
     # The sky is never taken from another photo, because clouds do not last.
     usable = [_usable(source, crowd, limit) * target.opacity for source, crowd in zip(sources, crowds, strict=True)]
-    shares, seen = _shares(target, sources, usable, holes)
-    rgb = _blend(target.render, [source.rgb for source in sources], shares)
+    pictures, (shares, seen) = [source.rgb for source in sources], _shares(target, sources, usable, holes)
+    rgb = _blend(target.render, pictures, shares)
     if (people := dilate(find_people(np.where(holes, rgb, target.rgb)) & ~lasting, SETTINGS.margin)).any():
         regions = regions_of(people)
         for its, share in zip(usable, shares, strict=True):
-            guilty = region_means(regions, share) > SETTINGS.guilty
-            its *= 1 - (2 * blur(guilty[regions], SETTINGS.margin)).clip(0, 1)
+            its *= 1 - (2 * blur((region_means(regions, share) > SETTINGS.guilty)[regions], SETTINGS.margin)).clip(0, 1)
         shares, seen = _shares(target, sources, usable, holes)
-        rgb = _blend(target.render, [source.rgb for source in sources], shares)
+        rgb = _blend(target.render, pictures, shares)
 
-    fog = (blur(crowded, 3) > SETTINGS.crowded) & ((correlation(rgb, target.render) < SETTINGS.confirmed) | (seen < 1))
-    fog = _in_the_open(_smoothed(fog & holes & ~ground.where, 6, 3), target.depth, ground) & holes
-    unseen = holes & (fog | _smoothed(seen < 1, 3, 2))
-    shading = shared_shading(rgb, target.rgb, holes, ground.where)
+    unconfirmed = (correlation(rgb, target.render) < SETTINGS.confirmed) | (seen < 1)
+    fog = holes & find_fog(unconfirmed & (blur(crowded, 3) > SETTINGS.crowded) & holes & ~ground.where, target.depth)
+    unseen = fog | holes & smoothed(seen < 1, 3, 2)
+    shading, kept, solid = (
+        shared_shading(rgb, target.rgb, holes, ground.where),
+        1 - blur(unseen, 1),
+        target.opacity > SOLID,
+    )
+
     # The level by which the blend differs from the render must not step where one source view takes over from another.
-    levels = [
-        weighted_blur(one.rgb - target.render, its, SETTINGS.level_reach)
-        for one, its in zip(sources, usable, strict=True)
-    ]
-    stepped, kept = _blend(0 * rgb, levels, shares), 1 - blur(unseen, 1)
+    stepped = np.zeros_like(rgb)
+    for picture, its, share in zip(pictures, usable, shares, strict=True):
+        stepped += share * weighted_blur(picture - target.render, its, SETTINGS.level_reach)
     level = spread(stepped, (seen == 1) & ~unseen | ~solid, SETTINGS.level_reach, ground.where, grain=2)
     rgb = target.render + solid * level + kept * (rgb - stepped - target.render)
+
     rgb = match_contrast(rgb, target.rgb, holes, seen * kept, ground.where)
     rgb = match_colour(rgb, target.rgb, holes, ground.where, solid)
-    rgb, origins = continue_into(rgb, unseen & solid, fog, holes, spare, solid, ground)
+    rgb, origins = continue_into(rgb, target, ground, holes, unseen, fog, spare)
     rgb = without_blotches(rgb, holes, ground.where, shading)
     return Filling(rgb, [share * ~unseen for share in shares], unseen, origins)
-
-
-def _in_the_open(fog: Mask, depth: Plane, ground: Ground) -> Mask:
-    """Fog with something further off above it is no wall's foot. It is taken down to the ground."""
-    rows = np.arange(len(fog))[:, None, None]
-    last = np.maximum.accumulate(np.where(fog, 0, rows))
-    above = np.take_along_axis(np.where(depth > 0, depth, np.inf), (last - SETTINGS.fog_look).clip(0), 0)
-    fog = fog & (above > SETTINGS.fog_gap * depth)
-    return _smoothed(rows - np.maximum.accumulate(np.where(fog, rows, -len(fog))) < SETTINGS.fog_look, 4, 3)
 
 
 def _crowds(sources: list[SourceView], like: Mask) -> tuple[list[Plane], Plane, Mask]:
@@ -174,8 +166,3 @@ def _shares(
 
 def _blend(rest: Picture, pictures: list[Picture], shares: list[Plane]) -> Picture:
     return sum((share * picture for share, picture in zip(shares, pictures, strict=True)), rest * (1 - sum(shares)))
-
-
-def _smoothed(mask: Mask, gap: int, speck: int) -> Mask:
-    """Without gaps and specks of these radii."""
-    return dilate(dilate(dilate(mask, gap), -gap - speck), speck)

@@ -1,8 +1,10 @@
 """Image filters. Pictures are float32 [height, width, channel], also where there is one channel."""
 
+from collections.abc import Iterator
+
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, UInt8
 
 Picture = Float[np.ndarray, "height width channel"]
 Plane = Float[np.ndarray, "height width 1"]
@@ -18,6 +20,10 @@ def resize(picture: Picture, size: tuple[int, int], growing: int = cv2.INTER_LIN
     """To a width and a height."""
     method = cv2.INTER_AREA if size[0] < picture.shape[1] else growing
     return cv2.resize(picture, size, interpolation=method).reshape(size[1], size[0], -1)
+
+
+def as_bytes(rgb: Picture) -> UInt8[np.ndarray, "height width channel"]:
+    return np.rint(255 * rgb.clip(0, 1)).astype(np.uint8)
 
 
 def size_of(picture: np.ndarray) -> tuple[int, int]:
@@ -46,7 +52,8 @@ def weighted_blur(values: Picture, weights: Plane, sigma: float) -> Picture:
 def spread(values: Picture, weights: Plane, sigma: float, ground: Mask, grain: int = 4) -> Picture:
     """As `weighted_blur`, but the ground and what stands on it keep to themselves.
 
-    Perspective squeezes the first into rows, and the second is mostly upright, so values reach `grain` times as far that way.
+    Perspective squeezes the first into rows, and the second is mostly upright. Values reach `grain` times as far
+    that way.
     """
     size, (width, height) = size_of(weights), size_of(weights)
     both, parts = np.dstack([values * weights, weights]), []
@@ -80,9 +87,22 @@ def correlation(first: Picture, second: Picture, window: float = 5) -> Plane:
     return blur(one * other, window) / np.sqrt((blur(one * one, window) + 1e-5) * (blur(other * other, window) + 1e-5))
 
 
+def smoothed(mask: Mask, gap: int, speck: int) -> Mask:
+    """Without gaps and specks of these radii."""
+    return dilate(dilate(dilate(mask, gap), -gap - speck), speck)
+
+
+def distance_to(mask: Mask) -> Plane:
+    return cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, 5)[..., None]
+
+
 def regions_of(mask: Mask) -> Regions:
     """Its connected regions, numbered from 1."""
     return cv2.connectedComponents(np.ascontiguousarray(mask).view(np.uint8))[1][..., None]
+
+
+def largest_first(regions: Regions) -> Iterator[Mask]:
+    return (regions == number for number in 1 + np.argsort(-np.bincount(regions.ravel())[1:]))
 
 
 def region_means(regions: Regions, values: Plane, where: Mask | bool = True) -> Float[np.ndarray, " region"]:

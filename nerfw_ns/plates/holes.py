@@ -1,5 +1,7 @@
 """All that is taken out of a photo: its occluders, what the user selects, their shadows and a margin."""
 
+import numpy as np
+
 from nerfw_ns.plates import matting
 from nerfw_ns.plates.filters import Mask, blur, dilate, grey, size_of
 from nerfw_ns.plates.outlines import Outliner
@@ -9,8 +11,8 @@ from nerfw_ns.plates.strokes import select
 
 _MARGIN = 1 / 400
 """Of the longer side. It takes in blur, fringes of colour and the halo of a camera's sharpening."""
-_NO_GROUND, _NO_SHADOW = -2, -5
-"""Below these log odds a pixel is surely no ground, and other photos surely show what it does."""
+_NO_GROUND, _SURELY = -2, 1.5
+"""Below the first log odds a pixel is no ground. Above the second it surely is ground, or sky."""
 _STRIKING = 0.2
 """A sign or a lamp stands out from its surroundings by this much, and a copy of it would be noticed."""
 
@@ -20,21 +22,24 @@ def find_holes(
 ) -> Holes:
     margin, movable = max(1, round(_MARGIN * max(size_of(ground)))), recognised.movable
     things, around = matting.find_occluders(view.rgb, evidence, movable, outliner)
-    selected, kept = (select(mask, view.rgb, outliner) for mask in (masks.remove, masks.keep))
+    backdrop = (np.maximum(recognised.ground, recognised.sky) > _SURELY) & ~around
+    selected, kept = (select(mask, view.rgb, outliner, around, backdrop) for mask in (masks.remove, masks.keep))
     ground = ground & ((recognised.ground > _NO_GROUND) | (movable > _NO_GROUND))
 
     def shadows(casting: Mask) -> tuple[Mask, Mask]:
-        return find_shadows(view.rgb, view.render, casting, ground & ~around, evidence.odds > _NO_SHADOW)
+        return find_shadows(
+            view.rgb, view.render, casting, ground & ~around, evidence.likeness < matting.SETTINGS.shared
+        )
 
-    if (staying := kept | masks.keep).any():
+    if kept.any():
         # What is found around a thing that stays was found for that thing's sake.
-        beside = dilate(staying, 4 * margin)
-        others = matting.with_cores(dilate(dilate(around & ~staying, -margin), margin), ~beside, 0.2)
-        gone = ~staying & (~beside | dilate(others, margin))
+        beside = dilate(kept, 4 * margin)
+        others = matting.with_cores(dilate(dilate(around & ~kept, -margin), margin), ~beside, 0.2)
+        gone = ~kept & (~beside | dilate(others, margin))
         things, around, kept = things & gone, around & gone, kept | shadows(kept)[0]
     things, around = things | selected, around | selected
     cast, marks = shadows(around)
     replaced = dilate(around | cast, margin) | dilate(cast, 2 * margin) & ground | dilate(masks.excluded, 1)
     striking = grey(abs(view.rgb - blur(view.rgb, 4))) > _STRIKING
-    spare = ~dilate(replaced | staying | marks | striking & ~ground | (movable > matting.SETTINGS.figure), 2)
+    spare = ~dilate(replaced | kept | masks.keep | marks | striking & ~ground | (movable > matting.SETTINGS.figure), 2)
     return Holes(things, things | cast, replaced, kept, spare)

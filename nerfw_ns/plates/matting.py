@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from nerfw_ns.plates.filters import (
     Mask,
@@ -73,7 +72,7 @@ class MatteSettings:
     thing_share: float = 0.55
     """An outlined thing goes if this share of it is in doubt."""
     part_share: float = 0.12
-    """With more than this, the doubt is of a part of it, which stays. With less, it is only what the doubt is seen on."""
+    """With more than this, a part of it is in doubt, and stays. With less, it is only the backdrop of the doubt."""
     slack: float = 8 / 1000
     """How far doubt spreads beyond a thing's outline, as a share of the longer side."""
 
@@ -127,9 +126,9 @@ def _outline(left: Mask, doubtful: Mask, figures: Mask, outliner: Outliner) -> I
             break
         row, column = np.unravel_index(depth.argmax(), depth.shape)
         regions = regions_of(left)
-        rows, columns, _ = ndimage.find_objects(regions)[regions[row, column, 0] - 1]
+        places = np.argwhere(regions[..., 0] == regions[row, column, 0])[:, ::-1]
         left[max(0, row - radius) : row + radius + 1, max(0, column - radius) : column + radius + 1] = False
-        for box in (None, np.array([[columns.start, rows.start], [columns.stop, rows.stop]])):
+        for box in (None, np.array([places.min(0), places.max(0) + 1])):
             found = outliner.at(np.array([[column, row]]), box)
             things = [one.where for one in found if one.quality > SETTINGS.least_quality and one.where[row, column]]
             areas, inside = np.array([[one.sum(), (one & doubtful).sum()] for one in things]).reshape(-1, 2).T

@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from jaxtyping import Float
 
-from nerfw_ns.plates.filters import Mask, Picture, resize, size_of
-from nerfw_ns.plates.recognition import as_bytes
+from nerfw_ns.plates.filters import Mask, Picture, as_bytes, distance_to, resize, size_of
 from nerfw_ns.pretrained.sam import Embedding, Sam
 
 
@@ -39,4 +37,4 @@ class Outliner:
 
 def depth_inside(mask: Mask) -> Float[np.ndarray, "height width"]:
     """How far each pixel is from the mask's outline or the picture's border."""
-    return cv2.distanceTransform(np.pad(mask[..., 0], 1).view(np.uint8), cv2.DIST_L2, 5)[1:-1, 1:-1]
+    return distance_to(~np.pad(mask[..., 0], 1))[1:-1, 1:-1, 0]

@@ -1,7 +1,8 @@
 """Continuing a photo's own texture into what no photo saw, block by block from the rim inwards.
 
-A block copies the part of the photo that best continues what is known around it (Efros and Freeman 2001). On the ground
-the copy is slid along the plane, not across the picture, so that paving keeps its size and its lines their vanishing point.
+A block copies the part of the photo that best continues what is known around it (Efros and Freeman 2001). On the
+ground the copy is slid along the plane, not across the picture, so that paving keeps its size and its lines their
+vanishing point.
 """
 
 from dataclasses import dataclass
@@ -12,10 +13,10 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
-from nerfw_ns.plates.filters import Mask, Picture, Plane, pixel_uv, size_of, weighted_blur
+from nerfw_ns.plates.filters import Mask, Picture, distance_to, pixel_uv, size_of, weighted_blur
 from nerfw_ns.plates.records import Line, Window
 
-UPRIGHT = np.float32([0, 0, 1])
+UPRIGHT = np.array([0.0, 0, 1])
 """The `Line` of a plane that faces the camera."""
 
 
@@ -72,10 +73,12 @@ def quilt(picture: Picture, holes: Mask, kind: Mask, donors: Mask, line: Line) -
     Copies are matched to the pixels of the holes' `kind`. What the picture has in the holes guides their colours, and
     stays where no copy is found.
     """
+    if not holes.any() or not donors.any():
+        return picture, pixel_uv(size_of(picture))
     own, size = np.dstack([picture, donors]).astype(np.float32), np.array(size_of(picture), np.float32)
     places, random = np.rint(pixel_uv(size_of(picture)) * size - 0.5), np.random.default_rng(0)
     result, origins, pending, pool = picture.copy(), places.copy(), holes.copy(), places[donors[..., 0]]
-    for square, _ in product(_squares(holes), range(SETTINGS.rounds if len(pool) else 0)):
+    for square, _ in product(_squares(holes), range(SETTINGS.rounds)):
         if not pending[square].any():
             continue
         window = tuple(slice(max(0, side.start - SETTINGS.overlap), side.stop + SETTINGS.overlap) for side in square)
@@ -93,9 +96,9 @@ def quilt(picture: Picture, holes: Mask, kind: Mask, donors: Mask, line: Line) -
         found = slid(here.reshape(-1, 2), block.centre[None], tries[:1], line).reshape(here.shape)
         copy, usable = _read(own, found, cv2.INTER_LANCZOS4)
         step = weighted_blur(rgb - copy, say * usable + 1e-4, SETTINGS.seam)
-        copy = copy + step * np.exp(-_distance_to(known) / SETTINGS.fade)
+        copy = copy + step * np.exp(-distance_to(known) / SETTINGS.fade)
         taken = hole & usable & ((here >= places[square][0, 0]) & (here <= places[square][-1, -1])).all(-1)[..., None]
-        share = (1 - _distance_to(taken) / SETTINGS.feather).clip(0) * usable * (taken | known & holes[window])
+        share = (1 - distance_to(taken) / SETTINGS.feather).clip(0) * usable * (taken | known & holes[window])
         rgb += share * (copy - rgb)
         np.copyto(origins[window], found, where=taken)
         hole &= ~taken
@@ -104,7 +107,7 @@ def quilt(picture: Picture, holes: Mask, kind: Mask, donors: Mask, line: Line) -
 
 def _squares(holes: Mask) -> list[Window]:
     """From the rim inwards."""
-    depth, corners = _distance_to(~holes), product(*(range(0, side, SETTINGS.block) for side in holes.shape[:2]))
+    depth, corners = distance_to(~holes), product(*(range(0, side, SETTINGS.block) for side in holes.shape[:2]))
     squares = [np.s_[top : top + SETTINGS.block, left : left + SETTINGS.block] for top, left in corners]
     return sorted((square for square in squares if holes[square].any()), key=lambda square: depth[square].max())
 
@@ -139,10 +142,6 @@ def _costs(own: Picture, block: _Block, tries: Float[np.ndarray, "try 2"], line:
     near, own_near = ((part @ line[:2] + line[2]).clip(1e-9) for part in (tries, block.centre))
     stretch, missing = np.log(near / own_near) ** 2, 1 - usable.mean((1, 2))
     return texture + colour + SETTINGS.stretch * stretch + SETTINGS.missing * missing
-
-
-def _distance_to(mask: Mask) -> Plane:
-    return cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, 3)[..., None]
 
 
 def _read(own: Picture, places: Picture, method: int) -> tuple[Picture, Mask]:

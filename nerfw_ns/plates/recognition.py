@@ -1,13 +1,12 @@
 """What a photo seems to show. The recogniser sees it whole, and then enlarged where small people may be."""
 
+import math
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from jaxtyping import UInt8
-from scipy.special import expit
 
-from nerfw_ns.plates.filters import Mask, Picture, Plane, dilate, resize, size_of
+from nerfw_ns.plates.filters import Mask, Picture, Plane, as_bytes, dilate, resize, size_of
 from nerfw_ns.plates.records import Recognised, Window
 from nerfw_ns.pretrained.recogniser import Recogniser
 
@@ -24,33 +23,35 @@ class RecognitionSettings:
     tile_patches: int = 750
     tiles: int = 6
     """The most such parts."""
-    least_doubt: float = 0.01
+    doubtful: tuple[float, float] = (-3.5, 1.5)
+    """A pixel is in doubt between these log odds."""
+    least_doubt: float = 0.005
     """A part is enlarged only if more than this share of it is in doubt."""
     hint: float = -1
     """The log odds from which a filling is suspected of showing somebody."""
     rim: int = 8
-    """A part's outermost pixels count for less, and for nothing in covering the photo."""
+    """Parts overlap by at least twice this many pixels, over which they are blended."""
 
 
 SETTINGS = RecognitionSettings()
 
 
 def assume(opacity: Plane) -> Recognised:
-    """What stands in for the recogniser: nothing is a figure, the sky is the render's, and the ground is at the foot."""
+    """Without the recogniser, nothing is a figure, the sky is the render's, and the ground is at the foot."""
     low = np.arange(len(opacity))[:, None, None] > 5 / 6 * len(opacity)
     return Recognised(np.full_like(opacity, USUAL), 1 - 2 * opacity, (2 * low - 1) * np.ones_like(opacity))
 
 
 def recognise(recogniser: Recogniser, rgb: Picture) -> Recognised:
     whole = Recognised(*np.dsplit(_odds(recogniser, rgb, SETTINGS.patches), 3))
-    ground, movable = whole.ground > 0, expit(whole.movable + 2)
+    ground, (least, most) = whole.ground > 0, SETTINGS.doubtful
     # The smallest people stand where the ground ends.
-    doubt = np.maximum(4 * movable * (1 - movable), dilate(ground, 6) & ~ground & (movable < 0.5))
+    doubt = (whole.movable < most) & ((whole.movable > least) | dilate(ground, 8) & ~ground)
     closer = look_closer(recogniser, rgb, doubt, whole.movable, max(size_of(rgb)))
     return whole._replace(movable=np.maximum(closer, (closer + whole.movable) / 2))
 
 
-def look_closer(recogniser: Recogniser, rgb: Picture, doubt: Plane | Mask, otherwise: Plane, side: int) -> Plane:
+def look_closer(recogniser: Recogniser, rgb: Picture, doubt: Mask, otherwise: Plane, side: int) -> Plane:
     """The log odds of something movable, in the parts that hold the most `doubt`. `side` is the whole photo's."""
     total, weight = otherwise * np.float32(1e-3), np.full_like(otherwise, 1e-3)
     for tile in _tiles(doubt.astype(np.float32), side):
@@ -67,23 +68,21 @@ def find_people(recogniser: Recogniser, rgb: Picture, where: Mask, side: int) ->
 
 
 def _tiles(doubt: Plane, side: int) -> list[Window]:
+    """They lie in overlapping columns that span the picture, each at the height where it holds the most doubt."""
     size, rim = np.array(size_of(doubt)), SETTINGS.rim
     width, height = np.minimum(size, np.maximum(np.multiply(SETTINGS.tile, side), 8 * rim)).astype(int)
+    lefts = np.linspace(0, size[0] - width, 1 + math.ceil((size[0] - width) / max(width - 2 * rim, 1))).astype(int)
     tiles: list[Window] = []
     while len(tiles) < SETTINGS.tiles:
-        means = cv2.blur(doubt, (width, height), anchor=(0, 0))[: size[1] - height + 1, : size[0] - width + 1]
+        means = cv2.blur(doubt, (width, height), anchor=(0, 0))[: size[1] - height + 1, lefts]
         if means.max() < SETTINGS.least_doubt:
             break
-        top, left = np.argwhere(means > 0.99 * means.max()).T
-        top, left = (int(side[len(side) // 2]) for side in (top, left))
-        tiles.append(np.s_[top : top + height, left : left + width])
-        doubt[top : top + height, left + rim * (left > 0) : left + width - rim * (left + width < size[0])] = 0
+        column = means.max(0).argmax()
+        tops = np.flatnonzero(means[:, column] > 0.97 * means.max())
+        tiles.append(np.s_[tops[len(tops) // 2] : tops[len(tops) // 2] + height, lefts[column] : lefts[column] + width])
+        doubt[tiles[-1]] = 0
     return tiles
 
 
 def _odds(recogniser: Recogniser, rgb: Picture, patches: int) -> Picture:
     return resize(recogniser(as_bytes(rgb), patches).permute(1, 2, 0).numpy(), size_of(rgb))
-
-
-def as_bytes(rgb: Picture) -> UInt8[np.ndarray, "height width channel"]:
-    return np.rint(255 * rgb.clip(0, 1)).astype(np.uint8)

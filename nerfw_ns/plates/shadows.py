@@ -30,7 +30,7 @@ SETTINGS = ShadowSettings()
 
 
 def find_shadows(rgb: Picture, render: Picture, things: Mask, ground: Mask, unexplained: Mask) -> tuple[Mask, Mask]:
-    """The things' own marks, which neither the ground around nor the render has; and all that stands out on the ground."""
+    """The things' own marks, which neither the ground around nor the render has. Then all that stands out on it."""
     side, bare = max(size_of(rgb)), ground & ~dilate(things, 1)
     if not bare.any():
         return bare, bare
@@ -41,13 +41,18 @@ def find_shadows(rgb: Picture, render: Picture, things: Mask, ground: Mask, unex
     dark = np.maximum(grey(plain), grey(unrendered)) < -least
     coloured = np.minimum(grey(abs(plain)), grey(abs(unrendered))) > SETTINGS.striking * least
     marks = bare & unexplained & (dark | coloured & _mirrored(things))
-    contact = max(2, round(SETTINGS.contact * side))
-    joined = cv2.dilate(marks.view(np.uint8), np.ones((3, 2 * contact + 1), np.uint8))[..., None] & ground
-    marked, owners = regions_of(joined), regions_of(dilate(things, contact))
+    contact = max(3, round(SETTINGS.contact * side))
+    joined = _widened(marks, contact // 3) & ground
+    marked, owners = regions_of(joined), regions_of(_widened(things, contact // 2))
     pairs = np.unique(np.stack([marked, owners])[:, (marked > 0) & (owners > 0)], axis=1)
     casting = np.bincount(pairs[0], np.bincount(owners.ravel(), things.ravel())[pairs[1]], marked.max() + 1)
     owned = np.bincount(marked.ravel(), marks.ravel()) < SETTINGS.largest * casting
     return owned[marked] & dilate(marks, 1), bare & (grey(abs(plain)) > SETTINGS.striking * least)
+
+
+def _widened(mask: Mask, reach: int) -> Mask:
+    """By so many rows, and by more columns, because perspective flattens the ground."""
+    return cv2.dilate(mask.view(np.uint8), np.ones((2 * reach + 1, 8 * reach + 1), np.uint8))[..., None] > 0
 
 
 def _contrast(logs: Picture, bare: Mask, reach: float) -> Picture:

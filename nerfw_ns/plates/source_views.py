@@ -104,7 +104,7 @@ class SourceViewFinder:
 
     def _warp(self, photo: int, points: Picture, corners: Corners) -> SourceView:
         view, (farthest, transient) = self._views[photo], self._coarse_layers(photo)
-        size, places = np.float32([view.lens.width, view.lens.height]), _projected(view, points)
+        size, places = np.array([view.lens.width, view.lens.height], np.float32), _projected(view, points)
         uv, few = (places / size).clip(-1, 2), _projected(view, corners)
         side = size.max() / max(float(np.median(np.linalg.norm(few[1] - few[0], axis=-1))), 1e-3)
         rgb, alpha = np.dsplit(sample(self.load(photo, side), uv, cv2.INTER_CUBIC) / np.float32(255), [3])
@@ -113,8 +113,8 @@ class SourceViewFinder:
         visible &= distances < SETTINGS.depth_slack * sample(farthest, uv)
         stretch = _stretch(*np.gradient(places[::4, ::4], 4, axis=(0, 1)))
         stretch = resize(cv2.medianBlur(stretch, 5), size_of(uv))  # It is wild where the depth steps.
-        crowd = (sample(layer, uv) for layer in (transient, self._recognised(photo)))
-        return SourceView(photo, side, uv, rgb.clip(0, 1), visible, *crowd, stretch)
+        movable = sample(self._recognised(photo), uv)
+        return SourceView(photo, side, uv, rgb.clip(0, 1), visible, sample(transient, uv), movable, stretch)
 
     def _recognised(self, photo: int) -> Plane:
         """How much each part of a training photo looked like a passer-by."""

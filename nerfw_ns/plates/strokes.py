@@ -1,10 +1,11 @@
 """The whole things under the rough strokes of a user's mask."""
 
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
-from nerfw_ns.plates.filters import Mask, Picture, blur, dilate, regions_of
+from nerfw_ns.plates.filters import Mask, Picture, blur, dilate, distance_to, largest_first, regions_of
 from nerfw_ns.plates.outlines import Outliner, depth_inside
 
 
@@ -12,9 +13,11 @@ from nerfw_ns.plates.outlines import Outliner, depth_inside
 class StrokeSettings:
     most: int = 40
     """Only so many of a mask's regions are tried, the largest first."""
+    crumb: int = 10
+    """One that is within so many pixels of a larger one is a crumb of that."""
     long: float = 2.2
-    round: float = 0.9
-    """Over the square of its width, a stroke's area is above the first, and a dab's is below the second."""
+    round: float = 0.94
+    """A stroke's area is above the first times its width squared, or a round brush can paint the second share of it."""
     on_edges: float = 1.7
     """A region is exact if the photo's edges along its outline are so many times as strong as those beside it."""
     exact: float = 0.7
@@ -23,8 +26,8 @@ class StrokeSettings:
     """So many are spread along a stroke."""
     under: float = 0.6
     """A thing is under a stroke if it holds this share of it."""
-    largest: float = 0.4
-    """One with a larger share of the photo is the backdrop."""
+    largest: float = 0.05
+    """One that covers a larger share of the photo with what is no occluder is the backdrop."""
     least_quality: float = 0.5
     quality_slack: float = 0.2
     """The largest thing is chosen of those whose quality is within this of the best's."""
@@ -33,32 +36,37 @@ class StrokeSettings:
 SETTINGS = StrokeSettings()
 
 
-def select(mask: Mask, rgb: Picture, outliner: Outliner) -> Mask:
-    """A region that follows an outline, or covers an area as no stroke of a brush does, selects nothing."""
-    selected, regions = np.zeros_like(mask), regions_of(mask)
-    for number in 1 + np.argsort(-np.bincount(regions.ravel())[1:])[: SETTINGS.most]:
-        if _is_rough(stroke := regions == number, rgb):
-            selected |= _thing_under(stroke, outliner)
+def select(mask: Mask, rgb: Picture, outliner: Outliner, occluders: Mask, backdrop: Mask) -> Mask:
+    """A region that follows an outline, or that no brush drew, selects nothing. Nor is the `backdrop` ever selected."""
+    selected, larger = np.zeros((2, *mask.shape), bool)
+    for region in islice(largest_first(regions_of(mask)), SETTINGS.most):
+        if not larger[region].any() and _is_rough(region, rgb):
+            selected |= _thing_under(region, outliner, occluders, backdrop)
+        larger |= dilate(region, SETTINGS.crumb)
     return selected
 
 
 def _is_rough(region: Mask, rgb: Picture) -> bool:
-    if SETTINGS.round < region.sum() / (2 * depth_inside(region).max()) ** 2 < SETTINGS.long:
+    radius, area = depth_inside(region).max(), region.sum()
+    painted = distance_to(depth_inside(region)[..., None] > 0.85 * radius) <= 0.85 * radius + 0.5
+    if radius < 2 or (area < SETTINGS.long * (2 * radius) ** 2 and painted[region].mean() < SETTINGS.round):
         return False
     edges = np.hypot(*np.gradient(blur(rgb, 1), axis=(0, 1))).mean(-1, keepdims=True) + 0.005
     along, near = (dilate(region, reach) & ~dilate(region, -reach) for reach in (1, 6))
     return bool(along.any() and edges[along].mean() < SETTINGS.on_edges * edges[near].mean())
 
 
-def _thing_under(stroke: Mask, outliner: Outliner) -> Mask:
+def _thing_under(stroke: Mask, outliner: Outliner, occluders: Mask, backdrop: Mask) -> Mask:
     depth = depth_inside(stroke)
     middle = np.argwhere(depth >= 0.6 * depth.max())[:, ::-1]
     along = middle[np.argsort(middle[:, middle.std(0).argmax()], kind="stable")]
     points = along[np.linspace(0, len(along) - 1, 2 * SETTINGS.points + 1).astype(int)[1::2]]
     # A stroke can stray from its thing, and many points on a coat are taken to mean the coat alone.
     found = [one for some in (points, *points[:, None]) for one in outliner.at(some)]
-    found = [one for one in found if one.quality > SETTINGS.least_quality and one.where.mean() < SETTINGS.largest]
-    found = [one for one in found if one.where[stroke].mean() > SETTINGS.under]
+    found = [one for one in found if one.quality > SETTINGS.least_quality and one.where[stroke].mean() > SETTINGS.under]
+    found = [
+        one for one in found if (one.where & ~occluders).mean() < SETTINGS.largest and backdrop[one.where].mean() < 0.5
+    ]
     if not found or any((one.where & stroke).sum() > SETTINGS.exact * (one.where | stroke).sum() for one in found):
         return np.zeros_like(stroke)
     least = max(one.quality for one in found) - SETTINGS.quality_slack

@@ -20,7 +20,7 @@ class SurfaceSettings:
     """The standard deviation by which the photo's sky is smoothed, in pixels."""
     ghost: float = 0.5
     least_ghost: float = 0.2
-    """The render has learnt an occluder if it misses less than the first share of what a guess misses beyond the second."""
+    """The render has learnt an occluder if its miss is below the first share of a guess's, less the second."""
     ghost_reach: int = 6
     """Such a ghost has a haze this wide, in pixels."""
     ghost_sky: float = 0.3
@@ -44,7 +44,7 @@ def smoothed_depth(depth: Plane) -> Plane:
 
 
 def with_own_sky(view: TargetView, sky: Mask) -> TargetView:
-    """The render's sky continued from these pixels of the photo. Its clouds can have learnt whoever stood before them."""
+    """With the sky continued from these pixels of the photo. A render's clouds can learn who stood before them."""
     if not (sky := dilate(sky, -2)).any():
         return view
     own = weighted_blur(view.rgb, sky, SETTINGS.sky_blur)
@@ -54,7 +54,7 @@ def with_own_sky(view: TargetView, sky: Mask) -> TargetView:
 def without_ghosts(
     view: TargetView, holes: Mask, suspects: Mask, ground: Mask, eye: Float[np.ndarray, " 3"]
 ) -> TargetView:
-    """Where the field has learnt one of the `suspects`, the view's surfaces are continued from around the holes instead."""
+    """Where the field has learnt one of the `suspects`, the surfaces around the holes are continued instead."""
     guess = weighted_blur(view.rgb, ~holes, SETTINGS.sky_blur)
     learnt, strange = (blur(grey(abs(other - view.rgb)), 2) for other in (view.render, guess))
     ghosts = suspects & (learnt < SETTINGS.ghost * (strange - SETTINGS.least_ghost))

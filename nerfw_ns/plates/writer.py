@@ -80,7 +80,7 @@ def write_plates(
         layers, concerns = cleaner.plates(loaded, removed.get(stem), kept.get(stem), light)
         options, note = metadata(loaded.record, keep_position), PngInfo()
         if concerns:
-            note.add_text(_CONCERNS, "; ".join(concerns))
+            note.add_text(_CONCERNS, "\n".join(concerns))
         options["matte"] = options["matte"] | {"pnginfo": note}
         with output_folder(folder) as draft:
             for kind, plate in layers.items():
@@ -94,13 +94,19 @@ def write_plates(
 
 
 def _summary(folder: Path, written: Sequence[dict[str, str]]) -> str:
-    lines = []
+    """A line for each plate that needs a look, or one for all where they have the same reason."""
+    reasons: dict[str, list[str]] = {}
     for files in written:
         with Image.open(folder / files["matte"]) as matte:
-            if _CONCERNS in matte.info:
-                lines.append(f"  {files['cleaned']}: {matte.info[_CONCERNS]}")
-    verdict = f"{len(lines):,} need{'s' * (len(lines) == 1)} a look:" if lines else "The checks found no fault."
-    return "\n".join([f"Wrote plates of {counted(len(written), 'photo')} to {folder}. {verdict}", *lines])
+            reasons[files["cleaned"]] = matte.info.get(_CONCERNS, "").splitlines()
+    start = f"Wrote plates of {counted(len(written), 'photo')} to {folder}."
+    if not (count := sum(map(bool, reasons.values()))):
+        return f"{start} The checks found no fault."
+    first = next(iter(reasons.values())) if len(reasons) > 1 else []
+    common = [one for one in first if all(one in own for own in reasons.values())]
+    reasons = {"each": common} | {name: [one for one in own if one not in common] for name, own in reasons.items()}
+    lines = [f"  {name}: {'; '.join(own)}." for name, own in reasons.items() if own]
+    return "\n".join([f"{start} {count:,} {'needs' if count == 1 else 'need'} a look:", *lines])
 
 
 def _digest(model: WildModel) -> str:
