@@ -8,7 +8,7 @@ import pytest
 from filelock import FileLock
 
 os.environ["NERFW_OFFLINE"] = "1"
-# Results must not depend on what is cached. A test that needs real weights asks for `dino_weights` or `vgg_weights`.
+# Results must not depend on what is cached. A test that needs real weights asks for a fixture such as `dino_weights`.
 os.environ["HF_HUB_CACHE"] = os.environ["TORCH_HOME"] = str(Path(__file__).with_name("no models"))
 if "PYTEST_XDIST_WORKER" in os.environ:  # Threads that share a core with another worker's mostly wait for each other.
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, os.cpu_count() // 2)))
@@ -67,6 +67,14 @@ def dino_weights(cache_model):
     from nerfw_ns.pretrained.dino import MODEL
 
     return cache_model(MODEL)
+
+
+@pytest.fixture
+def sam_weights(cache_model):
+    """The real SAM's file, which `load_sam` finds during this test."""
+    from nerfw_ns.pretrained.sam import WEIGHTS
+
+    return cache_model(WEIGHTS.model)
 
 
 @pytest.fixture

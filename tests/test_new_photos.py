@@ -17,7 +17,7 @@ from nerfw_ns.capture.lenses import Lens
 from nerfw_ns.capture.reconstruction import View
 from nerfw_ns.localization.locator import Located
 from nerfw_ns.localization.matching import Matches
-from nerfw_ns.localization.relighting import relight
+from nerfw_ns.localization.relighting import _without_fringe, relight
 from nerfw_ns.localization.resection import fit_to_matches
 
 NEW_DAY, NEW_DUSK = "test_000.png", "test_002.png"
@@ -107,6 +107,17 @@ def test_relighting_keeps_the_people(run, demo_scene):
     empty = run.render(DAY, DUSK)["rgb"]
     assert gap(relit[people], empty[people]) > 2 * gap(relit[~people], empty[~people])
     assert np.corrcoef(relit[people].ravel(), pixels[people][:, :3].ravel())[0, 1] > 0.8
+
+
+def test_sky_where_the_field_has_haze_is_relit_as_sky():
+    def view(sky, wall, roof):
+        return np.where(np.arange(200)[:, None, None] < roof, np.float32(sky), wall) * np.ones((1, 300, 3), np.float32)
+
+    _, after, opacity = _without_fringe(
+        view(0.9, 0.4, 94), view(0.1, 0.6, 94), view(0.85, 0.4, 100), view(0, 1, 94)[..., :1]
+    )
+    assert after[94:100].max() < 0.15 and opacity[94:100].max() < 0.1
+    assert after[100:].min() > 0.55 and opacity[100:].min() > 0.9
 
 
 @pytest.mark.parametrize("method", ["nerfw", "nerfw-paper"])

@@ -37,7 +37,7 @@ class MatteSettings:
     explained: float = -2.5
     """It goes if the evidence is above these log odds in that share of it. A statue's is far lower."""
     shared: float = 0.56
-    """It is real, in any colour, if its mean likeness is above this. So is any other thing whose outline's is."""
+    """It is real, in any colour, if its mean likeness is above this. Of an outlined thing, only the rim counts."""
     thing_prior: float = 0.45
     rooted: float = -2
     """So is one whose mean evidence, with that share of the recogniser's log odds, is below this: a bush, say."""
@@ -96,7 +96,7 @@ def find_occluders(rgb: Picture, evidence: Evidence, movable: Plane, outliner: O
 
     going, staying = np.zeros((2, *figures.shape), bool)
     for thing, goes in _outline(patches | figures, patches | figures & unexplained, figures, outliner):
-        if goes and not _real(thing.view(np.uint8), evidence.likeness, odds).any():
+        if goes and not _real(thing.view(np.uint8), evidence.likeness, odds, ~dilate(thing, -2)).any():
             going |= thing
         else:
             staying |= dilate(thing, 2) & ~(figures & unexplained)
@@ -112,9 +112,9 @@ def find_occluders(rgb: Picture, evidence: Evidence, movable: Plane, outliner: O
     return Occluders(_closed(going | rest & ~beside), _closed(going | rest))
 
 
-def _real(regions: Regions, likeness: Plane, odds: Plane) -> Mask:
-    """Those of the regions that belong to the place, although the source views do not explain them."""
-    shared = region_means(regions, likeness, ~dilate(regions > 0, -2)) > SETTINGS.shared
+def _real(regions: Regions, likeness: Plane, odds: Plane, where: Mask | bool = True) -> Mask:
+    """Those of the regions that belong to the place, although they are in doubt. Likeness counts `where`."""
+    shared = region_means(regions, likeness, where) > SETTINGS.shared
     return (regions > 0) & (shared | (region_means(regions, odds) < SETTINGS.rooted))[regions]
 
 

@@ -56,11 +56,11 @@ def _widened(mask: Mask, reach: int) -> Mask:
 
 
 def _contrast(logs: Picture, bare: Mask, reach: float) -> Picture:
-    """To the usual value of the bare ground nearby, in which marks have no say."""
+    """To the usual value of the bare ground nearby, in which marks have no say, and dark ones least."""
     weights = bare.astype(np.float32)
     for scale in (4, 1, 1):
         contrast = logs - weighted_blur(logs, weights, scale * reach)
-        weights = bare / (1 + (grey(contrast).clip(max=0) / SETTINGS.faint) ** 4)
+        weights = bare / (1 + ((grey(abs(contrast)) - grey(contrast) / 3) / SETTINGS.faint) ** 4)
     return contrast
 
 
