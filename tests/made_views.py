@@ -52,7 +52,7 @@ class KnownThings:
     """Stands in for an `Outliner`. With no things, it is one that has no SAM."""
 
     def __init__(self, *things):
-        self.things, self.missing = things, "" if things else "there is none"
+        self.things, self.missing = things, not things
 
     def at(self, pixels, box=None):
         columns, rows = np.int64(pixels).T

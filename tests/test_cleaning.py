@@ -66,9 +66,10 @@ def test_a_mask_may_cover_one_pixel_or_all(demo_run, demo_scene, tmp_path):
 
 
 def test_plates_that_were_not_checked_are_no_success(demo_run, tmp_path, capsys):
-    nerfw("plates", demo_run, tmp_path, "--photos", DAY, OVERCAST)
+    with pytest.warns(UserWarning, match="Plates will be worse, because facebook/dinov2"):
+        nerfw("plates", demo_run, tmp_path, "--photos", DAY, OVERCAST)
     said = capsys.readouterr().out
-    assert "2 need a look" in said and said.count("it was not checked for people, because facebook/dinov2") == 1
+    assert "2 need a look" in said and said.count("it was not checked for people, as DINOv2 is missing") == 1
     with pytest.warns(UserWarning, match=f"The plate of {DAY} needs a look: .*not checked for people"):
         nerfw_ns.open_run(demo_run).plate(DAY)
 

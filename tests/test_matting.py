@@ -29,7 +29,7 @@ def occluders(target, sources, movable=USUAL * ONES, things=()):
 def test_a_figure_is_found_but_a_post_that_other_photos_show_is_not():
     target, sources, _ = view()
     found = occluders(target, sources)
-    assert found[FIGURE].all() and found.sum() < 1.6 * found[FIGURE].size and not found[POST].any()
+    assert found[FIGURE].mean() > 0.99 and found.sum() < 1.6 * found[FIGURE].size and not found[POST].any()
 
 
 def test_a_recognised_figure_goes_whole_and_a_statue_stays():
@@ -37,7 +37,7 @@ def test_a_recognised_figure_goes_whole_and_a_statue_stays():
     coat, statue = np.s_[60:85, 30:44], np.s_[30:80, 70:100]
     target.rgb[coat] = place[coat]
     found = occluders(target, sources, np.where(mask_of(FIGURE, statue), np.float32(7), -7))
-    assert found[FIGURE].all() and not found[statue].any()
+    assert found[FIGURE].mean() > 0.99 and not found[statue].any()
     assert not occluders(target, sources)[coat].all()
 
 

@@ -32,6 +32,8 @@ class RelightSettings:
     """The field's outline against the sky is in doubt within about this share of the longer side."""
     sky_likeness: float = 0.5
     """A pixel there is sky if it is nearer to the sky's colour than this share of its distance from the surface's."""
+    noise: float = 0.02
+    """Added to the first of those distances."""
 
 
 SETTINGS = RelightSettings()
@@ -74,13 +76,14 @@ def _without_fringe(
 
     A field has haze along roofs and trees. Sky that was relit as that haze is would stay bright at dusk.
     """
-    open_sky = blurred(1 - opacity, SETTINGS.fringe * max(photo.shape) / 4) ** 8
-    within = blurred(opacity, SETTINGS.fringe * max(photo.shape)) ** 8
+    reach = SETTINGS.fringe * max(photo.shape)
+    # The powers keep what lies deep inside each, and the factors below saturate at any trace of it.
+    open_sky, within = blurred(1 - opacity, reach / 4) ** 8, blurred(opacity, reach) ** 8
     own_sky, old_sky, new_sky = (_mean_over(open_sky, picture, SETTINGS.fringe) for picture in (photo, before, after))
     surface = _mean_over(within * opacity, photo, SETTINGS.fringe)
     from_sky, from_surface = (np.abs(photo - other).mean(-1, keepdims=True) for other in (own_sky, surface))
-    near_sky = (50 * blurred(open_sky, SETTINGS.fringe * max(photo.shape))).clip(0, 1)
-    fringe = near_sky / (1 + ((from_sky + 0.02) / (SETTINGS.sky_likeness * from_surface + 1e-3)) ** 4)
+    unlike = (from_sky + SETTINGS.noise) / (SETTINGS.sky_likeness * from_surface + 1e-3)
+    fringe = (50 * blurred(open_sky, reach)).clip(0, 1) / (1 + unlike**4)
     moved = fringe * (3 * blurred(opacity, 1)).clip(0, 1)
     return before + moved * (old_sky - before), after + moved * (new_sky - after), opacity * (1 - fringe)
 

@@ -4,9 +4,10 @@ They are worked out at a bounded size (`retouch.py`), and laid into the photo at
 `review.py` says whether somebody should look at them.
 """
 
+import warnings
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -30,12 +31,14 @@ from nerfw_ns.pretrained.sam import Sam, load_sam
 from nerfw_ns.rendering.looks import Look
 from nerfw_ns.rendering.opened_run import OpenedRun
 
+Network = TypeVar("Network")
+
 
 class Plates(NamedTuple):
     layers: dict[str, np.ndarray]
     """`static`, `matte`, `cleaned`, `unseen` and `depth`, and `relit` if a light was given."""
     concerns: list[str]
-    """Why somebody should look at them."""
+    """Why somebody should look at them. They are stored with the plates, so they hold no path."""
 
 
 class Cleaner:
@@ -63,9 +66,7 @@ class Cleaner:
         painted, kept = (read_mask(path, photo.record, size) for path in (remove, keep))
         removed, outliner = painted | (pixels[..., 3] == 0), Outliner(lambda: self._sam, view.rgb)
         masks = Masks(*(resize(255 * mask.view(np.uint8), work) > 0 for mask in (painted, kept, removed)))
-        retouch = Retouch(
-            photo, view, masks, self._finder, None if isinstance(recogniser, str) else recogniser, outliner
-        )
+        retouch = Retouch(photo, view, masks, self._finder, recogniser, outliner)
         matte = matte_of(retouch.holes, removed, kept)
 
         cleaned, unseen, concerns = pixels[..., :3].copy(), np.zeros_like(masks.keep), []
@@ -75,12 +76,13 @@ class Cleaner:
             cleaned[band] = composite(pixels[band], matte[band], filling, sources, self._finder.load)
             unseen[rows] = filling.unseen
             concerns = review_filling(retouch, filling, sources, masks)
-        if isinstance(recogniser, str):
-            concerns.append(f"it was not checked for people, because {recogniser}")
+        if recogniser is None:
+            lacking = "the run has no recognition" if self.model.recognition is None else "DINOv2 is missing"
+            concerns.append(f"it was not checked for people, as {lacking}")
         else:
             concerns = review_people(retouch, recogniser, resize(cleaned, work) / np.float32(255), masks) + concerns
         if outliner.missing:
-            concerns.append(f"nothing was outlined, because {outliner.missing}")
+            concerns.append("nothing was outlined, as SAM is missing")
 
         layers = {
             "static": resize(as_bytes(static), size, cv2.INTER_CUBIC),
@@ -95,12 +97,16 @@ class Cleaner:
         return Plates(layers, concerns)
 
     @cached_property
-    def _recogniser(self) -> Recogniser | str:
-        """Or why there is none."""
-        if self.model.recognition is None:
-            return "the run was trained without recognition"
-        return load_recogniser(self.model.device, fetch=True)
+    def _recogniser(self) -> Recogniser | None:
+        return None if self.model.recognition is None else _or_warning(load_recogniser(self.model.device, fetch=True))
 
     @cached_property
-    def _sam(self) -> Sam | str:
-        return load_sam(self.model.device, fetch=True)
+    def _sam(self) -> Sam | None:
+        return _or_warning(load_sam(self.model.device, fetch=True))
+
+
+def _or_warning(loaded: Network | str) -> Network | None:
+    if isinstance(loaded, str):
+        warnings.warn(f"Plates will be worse, because {loaded}.", stacklevel=2)
+        return None
+    return loaded

@@ -38,9 +38,10 @@ class MatteSettings:
     """It goes if the evidence is above these log odds in that share of it. A statue's is far lower."""
     shared: float = 0.56
     """It is real, in any colour, if its mean likeness is above this. Of an outlined thing, only the rim counts."""
-    thing_prior: float = 0.45
     rooted: float = -2
-    """So is one whose mean evidence, with that share of the recogniser's log odds, is below this: a bush, say."""
+    """So is one whose mean log odds are below this: a bush, say."""
+    thing_prior: float = 0.45
+    """Those are the evidence, and this share of the recogniser's."""
 
     prior_weight: float = 0.76
     prior_range: tuple[float, float] = (-3.5, 1)

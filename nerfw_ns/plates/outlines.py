@@ -17,17 +17,17 @@ class Outline(NamedTuple):
 
 
 class Outliner:
-    def __init__(self, load: Callable[[], Sam | str], rgb: Picture) -> None:
+    def __init__(self, load: Callable[[], Sam | None], rgb: Picture) -> None:
         """SAM is loaded and run only when it is asked something."""
         self._load, self._rgb = load, rgb
         self._embedding: Embedding | None = None
-        self.missing = ""
-        """Why there was no SAM, if it was asked for in vain."""
+        self.missing = False
+        """Whether SAM was asked for in vain."""
 
     def at(self, pixels: Float[np.ndarray, "point 2"], box: Float[np.ndarray, "2 2"] | None = None) -> list[Outline]:
         """The things that may be meant by these (x, y): a sleeve, a coat, a person. Without SAM there is none."""
-        if isinstance(sam := self._load(), str):
-            self.missing = sam
+        if (sam := self._load()) is None:
+            self.missing = True
             return []
         self._embedding = self._embedding or sam.embed(as_bytes(self._rgb))
         size = size_of(self._rgb)

@@ -63,9 +63,8 @@ def without_blotches(rgb: Picture, holes: Mask, ground: Mask, kept: float) -> Pi
     """Other days' shadows and puddles give way to the shading that the photo's ground has around the holes."""
     sigma = SETTINGS.blotches[0] / 2
     own, present = (spread(rgb, where, sigma, ground) for where in (~holes, np.ones_like(holes)))
-    away = (2 * blur(ground, SETTINGS.blotches[0]) - 1).clip(
-        0, 1
-    )  # The shade at the foot of a wall is there on every day.
+    # The shade at the foot of a wall is there on every day.
+    away = (2 * blur(ground, SETTINGS.blotches[0]) - 1).clip(0, 1)
     return rgb + (1 - kept) * away * holes * (own - present)
 
 

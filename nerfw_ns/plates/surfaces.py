@@ -81,7 +81,8 @@ def find_ground(depth: Plane, likely: Mask) -> Ground:
     some = random.choice(len(rows), SETTINGS.samples)
     points = np.column_stack([columns, rows, np.ones(len(rows))])[some] * depth[rows[some], columns[some]]
     lines = np.linalg.pinv(random.choice(points, (SETTINGS.trials, 3))).sum(-1)
-    inliers = max(abs(lines @ points.T - 1) < SETTINGS.off_plane, key=np.sum)
+    misses = min((abs(lines @ points.T - 1) / SETTINGS.off_plane).clip(max=1), key=np.sum)
+    inliers = misses < 1
     line = np.linalg.pinv(points[inliers]).sum(-1)
     on_plane = abs(Ground(likely, line).nearness * depth - 1) < SETTINGS.off_plane
     return Ground(dilate(dilate(on_plane, 3), -3), line)
