@@ -91,7 +91,7 @@ def test_a_large_photo_gets_detail_at_its_own_size_in_any_tiles(monkeypatch, see
     pixels, sources, none = original.copy(), [source_of(small)] * seen, original[..., 0] < 0
     pixels[figure] = (20, 40, 100, 255)
     filling = filled(target_of(resize(pixels[..., :3], (WIDTH, HEIGHT)) / np.float32(255), small), sources)
-    matte = compositing.matte_of(Holes(mask_of(FIGURE), mask_of(FIGURE), HOLE, NOTHING, NOTHING), none, none)
+    matte = compositing.matte_of(Holes(mask_of(FIGURE), mask_of(FIGURE), HOLE, *[NOTHING] * 4), none, none)
     assert (matte[figure] == 255).all() and (matte > 127).mean() < 0.04 < (matte > 0).mean() < 0.07
     for tile in (1024, 128):
         monkeypatch.setattr(compositing, "_TILE", tile)
@@ -102,8 +102,8 @@ def test_a_large_photo_gets_detail_at_its_own_size_in_any_tiles(monkeypatch, see
         assert (abs(cleaned / 255 - place)[figure].mean() < 0.35 * abs(place - place.mean((0, 1))).mean()) == seen
 
 
-def retouch_of(target, movable=-7 * ONES, replaced=HOLE, zoom=1):
-    holes = Holes(replaced, replaced, replaced, NOTHING, NOTHING)
+def retouch_of(target, movable=-7 * ONES, replaced=HOLE, zoom=1, cut=NOTHING):
+    holes = Holes(replaced, replaced, replaced, NOTHING, NOTHING, cut, NOTHING)
     recognised = Recognised(movable, -ONES, np.where(mask_of(np.s_[100:]), ONES, -1))
     return SimpleNamespace(view=target, recognised=recognised, holes=holes, ground=NO_GROUND, rows=np.s_[:], zoom=zoom)
 
@@ -119,6 +119,8 @@ def test_the_review_names_what_is_made_up_soft_or_not_removed():
     assert "5.0% of it is made up" in said(target, [])
     assert "soft" in said(target, sources, zoom=4)
     assert "still there" in said(target._replace(rgb=place), sources, remove=HOLE)
+    place[FIGURE] = 0.3
+    assert "still there" in said(target_of(place, place), [source_of(place)], remove=mask_of(np.s_[70:80, 35:39]))
 
 
 def test_the_review_names_who_is_left_but_no_statue_and_nobody_who_was_kept():
@@ -131,4 +133,5 @@ def test_the_review_names_who_is_left_but_no_statue_and_nobody_who_was_kept():
     assert "is left 23% across and 62% down" in said(mask_of(FIGURE))
     assert not said(mask_of(FIGURE), keep=mask_of(FIGURE)) and not said(mask_of(FIGURE), replaced=mask_of(FIGURE))
     assert not said(mask_of(np.s_[10:25, 70:80]))
-    assert "may be real" in said(NOTHING, replaced=HOLE)
+    assert "may be real" in said(NOTHING, replaced=HOLE) and not said(NOTHING, keep=HOLE, replaced=HOLE)
+    assert "keeps a piece" in said(NOTHING, cut=HOLE)

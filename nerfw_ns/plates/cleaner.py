@@ -64,7 +64,7 @@ class Cleaner:
         (view, static, depth), pixels, recogniser = render_target(self.model, photo), photo.pixels, self._recogniser
         size, work = size_of(pixels), size_of(view.rgb)
         painted, kept = (read_mask(path, photo.record, size) for path in (remove, keep))
-        removed, outliner = painted | (pixels[..., 3] == 0), Outliner(lambda: self._sam, view.rgb)
+        removed, outliner = (painted | (pixels[..., 3] == 0)) & ~kept, Outliner(lambda: self._sam, view.rgb)
         masks = Masks(*(resize(255 * mask.view(np.uint8), work) > 0 for mask in (painted, kept, removed)))
         retouch = Retouch(photo, view, masks, self._finder, recogniser, outliner)
         matte = matte_of(retouch.holes, removed, kept)
@@ -76,6 +76,8 @@ class Cleaner:
             cleaned[band] = composite(pixels[band], matte[band], filling, sources, self._finder.load)
             unseen[rows] = filling.unseen
             concerns = review_filling(retouch, filling, sources, masks)
+            if self._finder.unreadable and not sources:
+                concerns.append("no other photo filled it, as the run's photos cannot be read")
         if recogniser is None:
             lacking = "the run has no recognition" if self.model.recognition is None else "DINOv2 is missing"
             concerns.append(f"it was not checked for people, as {lacking}")
@@ -95,6 +97,11 @@ class Cleaner:
             whole = np.dstack([cleaned, np.full_like(matte, 255)])
             layers["relit"] = relight(self.model, whole, Located(photo.camera, photo.look), light)
         return Plates(layers, concerns)
+
+    @property
+    def networks(self) -> tuple[bool, bool]:
+        """Whether it has the recogniser, and SAM."""
+        return self._recogniser is not None, self._sam is not None
 
     @cached_property
     def _recogniser(self) -> Recogniser | None:

@@ -70,9 +70,10 @@ def continue_into(
 ) -> tuple[Picture, Picture]:
     """The picture with its `unseen` surfaces made up, and where each pixel is from. They hold the render at first."""
     unmoved, solid = pixel_uv(size_of(rgb)), view.opacity > SOLID
-    if not (unseen := unseen & solid).any():
-        return rgb, unmoved
+    unseen = unseen & solid
     nearness, known = ground.nearness, solid & ~dilate(unseen, 2)
+    if not unseen.any() or not known.any():
+        return rgb, unmoved
     foot = weighted_blur(nearness, fog & ground.where, 30)
     level = ground.where | fog & (nearness > SETTINGS.fog_reach * foot) & (foot > 0)
     backdrop = solid & ~level & (fog | (view.depth > SETTINGS.fog_gap * weighted_blur(view.depth, fog, 20)))

@@ -23,7 +23,7 @@ def find_holes(
     margin, movable = max(1, round(_MARGIN * max(size_of(ground)))), recognised.movable
     things, around = matting.find_occluders(view.rgb, evidence, movable, outliner)
     backdrop = (np.maximum(recognised.ground, recognised.sky) > _SURELY) & ~around
-    selected, kept = (select(mask, view.rgb, outliner, around, backdrop) for mask in (masks.remove, masks.keep))
+    (selected, _), (kept, strokes) = (select(one, view.rgb, outliner, around, backdrop) for one in masks[:2])
     ground = ground & ((recognised.ground > _NO_GROUND) | (movable > _NO_GROUND))
 
     def shadows(casting: Mask) -> tuple[Mask, Mask]:
@@ -42,4 +42,4 @@ def find_holes(
     replaced = dilate(around | cast, margin) | dilate(cast, 2 * margin) & ground | dilate(masks.excluded, 1)
     striking = grey(abs(view.rgb - blur(view.rgb, 4))) > _STRIKING
     spare = ~dilate(replaced | kept | masks.keep | marks | striking & ~ground | (movable > matting.SETTINGS.figure), 2)
-    return Holes(things, things | cast, replaced, kept, spare)
+    return Holes(things, things | cast, replaced, selected, kept, strokes & things & ~kept, spare)

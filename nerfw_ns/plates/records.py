@@ -57,8 +57,11 @@ class Holes(NamedTuple):
     """With their shadows and reflections."""
     replaced: Mask
     """With a margin too, and with what the masks exclude."""
+    selected: Mask
     kept: Mask
-    """What strokes selected to stay."""
+    """What strokes selected to go, and to stay."""
+    cut: Mask
+    """Where a stroke keeps only a piece of something that goes."""
     spare: Mask
     """Plain parts of the photo, whose texture may be copied."""
 

@@ -57,7 +57,7 @@ class Retouch:
     def rows(self) -> slice:
         """Those that hold the holes and their surroundings. There must be a hole."""
         holes = self.holes.replaced
-        rows, margin = holes.any((1, 2)).nonzero()[0], max(holes.shape) // 16
+        rows, margin = holes.any((1, 2)).nonzero()[0], max(4, max(holes.shape) // 16)
         return slice(max(0, rows[0] - margin), min(len(holes), rows[-1] + margin + 1))
 
     def fill(self) -> tuple[Filling, list[SourceView]]:

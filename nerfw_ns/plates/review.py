@@ -6,7 +6,18 @@ import numpy as np
 
 from nerfw_ns.messages import counted
 from nerfw_ns.plates.filling import Filling
-from nerfw_ns.plates.filters import Picture, correlation, dilate, largest_first, region_means, regions_of, size_of
+from nerfw_ns.plates.filters import (
+    Picture,
+    blur,
+    correlation,
+    dilate,
+    grey,
+    largest_first,
+    region_means,
+    regions_of,
+    size_of,
+    smoothed,
+)
 from nerfw_ns.plates.matting import with_cores
 from nerfw_ns.plates.recognition import USUAL, look_closer
 from nerfw_ns.plates.records import Masks, SourceView
@@ -34,8 +45,11 @@ class ReviewSettings:
     """Ground that was continued is reported from this one, as it seldom shows."""
     coarse: float = 2.5
     """A filling is soft if a pixel of its source views is drawn over so many."""
-    unchanged: float = 0.6
-    """What was to be removed is still there if the filling's detail has this correlation with it."""
+    changed: float = 0.06
+    unlike: float = 0.5
+    """A patch has gone if its colour has moved by more than the first, and its detail's correlation is below this."""
+    least_gone: float = 0.02
+    """What was to be removed is still there if a smaller share of it has."""
 
 
 SETTINGS = ReviewSettings()
@@ -57,7 +71,9 @@ def review_people(retouch: Retouch, recogniser: Recogniser, plate: Picture, mask
     if places:
         others = f", and in {counted(len(places) - 1, 'other place')}" * (len(places) > 1)
         concerns.append(f"what looks like a person or a vehicle is left {places[0]}{others}")
-    found = holes.things & ~with_cores(holes.things, masks.remove, 0)
+    if dilate(holes.cut, -1).any():
+        concerns.append("a stroke keeps a piece of something that was removed")
+    found = holes.things & ~with_cores(holes.things, masks.remove, 0) & ~masks.keep
     if (unknown := with_cores(found, before.movable < USUAL, SETTINGS.unknown).mean()) > SETTINGS.noticeable:
         concerns.append(f"{unknown:.1%} of it was removed without looking like a person or a vehicle, and may be real")
     return concerns
@@ -75,7 +91,9 @@ def review_filling(retouch: Retouch, filling: Filling, sources: list[SourceView]
     )
     if (soft := (sum(coarse) * changed).sum() / pixels) > SETTINGS.noticeable:
         concerns.append(f"{soft:.1%} of it is soft, as only coarser photos saw it")
-    asked = regions_of(masks.remove[rows] & changed)
-    if (region_means(asked, correlation(view.rgb[rows], filling.rgb)) > SETTINGS.unchanged).any():
+    moved = blur(grey(abs(view.rgb[rows] - filling.rgb)), 1) > SETTINGS.changed
+    gone = filling.unseen | smoothed(moved & (correlation(view.rgb[rows], filling.rgb) < SETTINGS.unlike), 1, 2)
+    asked = regions_of((masks.remove | retouch.holes.selected)[rows] & changed)
+    if (region_means(asked, gone)[1:] < SETTINGS.least_gone).any():
         concerns.append("something that was to be removed is still there, as the other photos show it too")
     return concerns

@@ -1,7 +1,6 @@
 """Source views: the training photos that see what another photo sees, warped into it through the field's depth."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -55,6 +54,8 @@ class SourceViewFinder:
     def __init__(self, pipeline: OpenedRun) -> None:
         self.model, self.scene, self.datamanager = pipeline.model, pipeline.scene, pipeline.datamanager
         self._coarse_layers = lru_cache(4096)(self._render_coarsely)
+        self.unreadable: set[int] = set()
+        """The photos that have gone or are damaged. Each costs only one source view."""
 
     def find(
         self, camera: Cameras, look: Tensor, without: int | None, points: Picture, wanted: Mask, count: int
@@ -68,10 +69,14 @@ class SourceViewFinder:
         scores, covered = self._scores(camera, corners, look), np.zeros(len(some))
         if without is not None and without < len(scores):
             scores[without] = 0
+        scores[[*self.unreadable]] = 0
         while count and scores.any():
             photo = int((scores / (SETTINGS.uncovered + covered)).sum(-1).argmax())
-            with suppress(InputError):  # A photo that has gone or is damaged costs only one source view.
+            try:
                 source = self._warp(photo, points, corners)
+            except InputError:
+                self.unreadable.add(photo)
+            else:
                 covered += scores[photo] * (source.clear * (1 - source.movable))[rows[some], columns[some], 0]
                 count -= 1
                 yield source
@@ -103,13 +108,14 @@ class SourceViewFinder:
         return np.array(rows) / (1 + (unlike / SETTINGS.look_distance / (np.median(unlike) + 1e-9)) ** 2)
 
     def _warp(self, photo: int, points: Picture, corners: Corners) -> SourceView:
-        view, (farthest, transient) = self._views[photo], self._coarse_layers(photo)
+        view = self._views[photo]
         size, places = np.array([view.lens.width, view.lens.height], np.float32), _projected(view, points)
         uv, few = (places / size).clip(-1, 2), _projected(view, corners)
         side = size.max() / max(float(np.median(np.linalg.norm(few[1] - few[0], axis=-1))), 1e-3)
         rgb, alpha = np.dsplit(sample(self.load(photo, side), uv, cv2.INTER_CUBIC) / np.float32(255), [3])
         visible = (np.maximum(*np.dsplit(abs(uv - 0.5), 2)) < SETTINGS.frame) & (alpha > SETTINGS.unmasked)
         distances = np.sqrt(3 * grey(np.square(points - view.pose[:, 3].astype(np.float32))))
+        farthest, transient = self._coarse_layers(photo)
         visible &= distances < SETTINGS.depth_slack * sample(farthest, uv)
         stretch = _stretch(*np.gradient(places[::4, ::4], 4, axis=(0, 1)))
         stretch = resize(cv2.medianBlur(stretch, 5), size_of(uv))  # It is wild where the depth steps.

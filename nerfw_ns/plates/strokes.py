@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from nerfw_ns.plates.filters import Mask, Picture, blur, dilate, distance_to, largest_first, regions_of
-from nerfw_ns.plates.outlines import Outliner, depth_inside
+from nerfw_ns.plates.matting import with_cores
+from nerfw_ns.plates.outlines import Outline, Outliner, depth_inside
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,21 @@ class StrokeSettings:
 SETTINGS = StrokeSettings()
 
 
-def select(mask: Mask, rgb: Picture, outliner: Outliner, occluders: Mask, backdrop: Mask) -> Mask:
+class Selection(NamedTuple):
+    things: Mask
+    strokes: Mask
+    """The regions of the mask that are rough."""
+
+
+def select(mask: Mask, rgb: Picture, outliner: Outliner, occluders: Mask, backdrop: Mask) -> Selection:
     """A region that follows an outline, or that no brush drew, selects nothing. Nor is the `backdrop` ever selected."""
-    selected, larger = np.zeros((2, *mask.shape), bool)
+    things, strokes, larger = np.zeros((3, *mask.shape), bool)
     for region in islice(largest_first(regions_of(mask)), SETTINGS.most):
         if not larger[region].any() and _is_rough(region, rgb):
-            selected |= _thing_under(region, outliner, occluders, backdrop)
+            thing = _thing_under(region, outliner, occluders, backdrop)
+            things, strokes = (things, strokes) if thing is None else (things | thing, strokes | region)
         larger |= dilate(region, SETTINGS.crumb)
-    return selected
+    return Selection(things, strokes)
 
 
 def _is_rough(region: Mask, rgb: Picture) -> bool:
@@ -56,7 +65,8 @@ def _is_rough(region: Mask, rgb: Picture) -> bool:
     return bool(along.any() and edges[along].mean() < SETTINGS.on_edges * edges[near].mean())
 
 
-def _thing_under(stroke: Mask, outliner: Outliner, occluders: Mask, backdrop: Mask) -> Mask:
+def _thing_under(stroke: Mask, outliner: Outliner, occluders: Mask, backdrop: Mask) -> Mask | None:
+    """None if the stroke is that thing's exact mask. Without an outline, it is the occluders under the stroke."""
     depth = depth_inside(stroke)
     middle = np.argwhere(depth >= 0.6 * depth.max())[:, ::-1]
     along = middle[np.argsort(middle[:, middle.std(0).argmax()], kind="stable")]
@@ -67,7 +77,9 @@ def _thing_under(stroke: Mask, outliner: Outliner, occluders: Mask, backdrop: Ma
     found = [
         one for one in found if (one.where & ~occluders).mean() < SETTINGS.largest and backdrop[one.where].mean() < 0.5
     ]
-    if not found or any((one.where & stroke).sum() > SETTINGS.exact * (one.where | stroke).sum() for one in found):
-        return np.zeros_like(stroke)
+    if not found:
+        found = [Outline(with_cores(occluders, stroke, 0), 1)]
+    if any((one.where & stroke).sum() > SETTINGS.exact * (one.where | stroke).sum() for one in found):
+        return None
     least = max(one.quality for one in found) - SETTINGS.quality_slack
     return dilate(max((one.where for one in found if one.quality > least), key=np.sum), 1)

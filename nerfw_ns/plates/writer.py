@@ -62,7 +62,7 @@ def write_plates(
     check_output(folder, [name for stem in stems for name in names(stem).values()])
     for photo in photos:  # A missing file is better found now than in an hour.
         read_header(cleaner.record(photo).path)
-    flags = [full_size, keep_position, None if light is None else light.tolist()]
+    flags = [full_size, keep_position, cleaner.networks, None if light is None else light.tolist()]
     progress = Resumable(folder, repr([_digest(cleaner.model), *flags]))
     asked: list[tuple[str, int | Path]] = list(zip(stems, [*photos, *new_photos], strict=True))
     work = [(stem, photo) for stem, photo in asked if not progress.is_done(names(stem).values(), recipe(stem, photo))]
