@@ -58,7 +58,8 @@ def test_a_shadow_and_a_reflection_go_with_their_owner_and_other_marks_stay():
     cast, marks = find_shadows(photo, render, figure, ground, ONES > 0)
     assert cast[shadow].mean() > 0.95 and cast[reflection].mean() > 0.95
     assert not (cast & ~dilate(mask_of(shadow, reflection), 5)).any() and marks[drain].all()
-    assert not find_shadows(photo, photo, figure, ground, ONES > 0)[0].any()
+    assert not find_shadows(photo, photo, figure, ground, NOTHING)[0].any()
+    assert find_shadows(photo, photo, figure, ground, ONES > 0)[0][shadow].mean() > 0.95  # The field has learnt it.
 
 
 def stroke(start, end, shape=NOTHING.shape, width=5):

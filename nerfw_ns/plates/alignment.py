@@ -40,6 +40,8 @@ class AlignmentSettings:
     """The standard deviation by which the flow is smoothed for the evidence, in pixels."""
     stiff_flow_blur: float = 10
     """And for the filling, in which no straight edge may come out wavy."""
+    ground_flow_blur: float = 60
+    """Paving looks alike everywhere, so the flow would twist it into swirls."""
     hole_say: float = 0.03
     """What the render counts for in the holes, beside the photo around them."""
 
@@ -84,7 +86,9 @@ def register_around(source: SourceView, guide: Picture, render: Picture, holes: 
         weighted_blur(along, counts * edge / (edge.mean() + 1e-9), SETTINGS.stiff_flow_blur)
         for along, edge in zip(np.dsplit(flow, 2), edges, strict=True)
     ]
-    return _moved(source, np.dstack(stiff))
+    flow = np.dstack(stiff)
+    level = weighted_blur(flow, counts * ground + 1e-6, SETTINGS.ground_flow_blur)
+    return _moved(source, flow + blur(dilate(ground, -8), 6) * (level - flow))
 
 
 def _flow(source: SourceView, guide: Picture, render: Picture) -> Picture:

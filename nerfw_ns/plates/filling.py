@@ -36,8 +36,8 @@ class FillSettings:
     """A source view loses its say as its chance of showing an occluder rises from the first to the second."""
     lasting: float = 0.6
     """What looks like a passer-by in this share of the source views, but is in no transient layer, is a statue."""
-    guilty: float = 0.05
-    """A source view that gave this share of a person in the first blend has no say there in the second."""
+    guilty: tuple[float, ...] = (0.05, 0)
+    """A source view that gave this share of a person loses its say there. If the next blend has one too, all do."""
     most_stretch: float = 3
     most_ground_stretch: float = 1.7
     """It has none where it is stretched more than this. On the ground, that is in pixels of the full-size photo."""
@@ -93,10 +93,14 @@ def fill(
     usable = [_usable(source, crowd, limit) * target.opacity for source, crowd in zip(sources, crowds, strict=True)]
     pictures, (shares, seen) = [source.rgb for source in sources], _shares(target, sources, usable, holes)
     rgb = _blend(target.render, pictures, shares)
-    if (people := dilate(find_people(np.where(holes, rgb, target.rgb)) & ~lasting, SETTINGS.margin)).any():
+    for guilty in SETTINGS.guilty:
+        if not (people := dilate(find_people(np.where(holes, rgb, target.rgb)) & ~lasting, SETTINGS.margin)).any():
+            break
         regions = regions_of(people)
         for its, share in zip(usable, shares, strict=True):
-            its *= 1 - (2 * blur((region_means(regions, share) > SETTINGS.guilty)[regions], SETTINGS.margin)).clip(0, 1)
+            its *= 1 - (2 * blur(people & (region_means(regions, share) >= guilty)[regions], SETTINGS.margin)).clip(
+                0, 1
+            )
         shares, seen = _shares(target, sources, usable, holes)
         rgb = _blend(target.render, pictures, shares)
 

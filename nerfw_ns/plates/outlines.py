@@ -32,6 +32,8 @@ class Outliner:
         self._embedding = self._embedding or sam.embed(as_bytes(self._rgb))
         size = size_of(self._rgb)
         odds, qualities = sam.outlines(self._embedding, (pixels + 0.5) / size, None if box is None else box / size)
+        # An outline that moves with the threshold is speckled, whatever SAM expects of it.
+        qualities = np.minimum(qualities, (odds > 1).sum((1, 2)) / ((odds > -1).sum((1, 2)) + 1e-6))
         return [Outline(resize(one, size) > 0, float(quality)) for one, quality in zip(odds, qualities, strict=True)]
 
 

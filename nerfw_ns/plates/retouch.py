@@ -21,7 +21,7 @@ from nerfw_ns.plates.outlines import Outliner
 from nerfw_ns.plates.recognition import assume, find_people, recognise
 from nerfw_ns.plates.records import Evidence, Masks, SourceView, TargetView
 from nerfw_ns.plates.source_views import SourceViewFinder
-from nerfw_ns.plates.surfaces import find_ground, with_own_sky, without_ghosts
+from nerfw_ns.plates.surfaces import find_ground, with_level_ground, with_own_sky, without_ghosts
 from nerfw_ns.plates.target_view import InputPhoto
 from nerfw_ns.pretrained.recogniser import Recogniser
 from nerfw_ns.rendering.views import SOLID, with_longer_side
@@ -68,7 +68,7 @@ class Retouch:
             self.holes.replaced[rows],
             self.holes.things & (self._evidence.odds > matting.SETTINGS.explained),
         )
-        view = without_ghosts(view, holes, suspects[rows], ground.where, eye)
+        view = with_level_ground(without_ghosts(view, holes, suspects[rows], ground.where, eye), ground, eye)
         view = view._replace(render=match_light(view.render, view.rgb, ~holes))
         view = with_own_sky(view, (self.recognised.sky[rows] > 0) & ~holes)
         guide, found = guide_of(view, holes), self._find(view, holes, min(_SOURCES, _SOURCE_PIXELS // holes.size))

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from nerfw_ns.plates import matting
 from nerfw_ns.plates.filters import Mask, Picture, dilate, grey, regions_of, size_of, weighted_blur
+from nerfw_ns.plates.outlines import depth_inside
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,9 @@ class ShadowSettings:
     """The least contrast of a mark, if the ground's own texture is not stronger than half of that."""
     striking: float = 1.5
     """A mark that is not darker must have so many times that."""
+    core: float = 0.6
+    """A patch that is darker by that much is a mark as a whole, unless both the render and the source views have more
+    than the rest of it. The render alone is no proof: it learns shadows on ground that few photos see."""
     contact: float = 5 / 1000
     """A mark belongs to the occluders that it comes this close to."""
     largest: float = 1.5
@@ -30,8 +35,9 @@ SETTINGS = ShadowSettings()
 
 
 def find_shadows(rgb: Picture, render: Picture, things: Mask, ground: Mask, unexplained: Mask) -> tuple[Mask, Mask]:
-    """The things' own marks, which neither the ground around nor the render has. Then all that stands out on it."""
+    """The things' own marks, which stand out from the ground and are not the place's. Then all that stands out."""
     side, bare = max(size_of(rgb)), ground & ~dilate(things, 1)
+    bare &= depth_inside(np.ones_like(bare))[..., None] > matting.SETTINGS.rim
     if not bare.any():
         return bare, bare
     logs, rendered = (np.log(picture.clip(0) + SETTINGS.black) for picture in (rgb, render))
@@ -41,6 +47,7 @@ def find_shadows(rgb: Picture, render: Picture, things: Mask, ground: Mask, unex
     dark = np.maximum(grey(plain), grey(unrendered)) < -least
     coloured = np.minimum(grey(abs(plain)), grey(abs(unrendered))) > SETTINGS.striking * least
     marks = bare & unexplained & (dark | coloured & _mirrored(things))
+    marks |= matting.with_cores(bare & (grey(plain) < -SETTINGS.striking * least), unexplained | dark, SETTINGS.core)
     contact = max(3, round(SETTINGS.contact * side))
     joined = _widened(marks, contact // 3) & ground
     marked, owners = regions_of(joined), regions_of(_widened(things, contact // 2))

@@ -72,6 +72,19 @@ def without_ghosts(
     )
 
 
+def with_level_ground(view: TargetView, ground: Ground, eye: Float[np.ndarray, " 3"]) -> TargetView:
+    """Paving is seen at so low an angle that the least bump in its depth twists a photo that is warped by it."""
+    if not ground.where.any():
+        return view
+    inverse = 1 / (np.linalg.norm(view.points - eye, axis=-1, keepdims=True) + 1e-9)
+    nearness = ground.nearness.clip(1e-9)
+    level = nearness * weighted_blur(np.where(ground.where, inverse / nearness, 0), ground.where, 40)
+    moved = eye + (view.points - eye) * inverse / (
+        inverse + ground.where * blur(dilate(ground.where, -4), 3) * (level - inverse)
+    )
+    return view._replace(points=moved.astype(np.float32))
+
+
 def find_ground(depth: Plane, likely: Mask) -> Ground:
     """The plane that holds most of the `likely` pixels. `depth` is along the camera's axis, and 0 in the sky."""
     rows, columns = (likely & (depth > 0))[..., 0].nonzero()
