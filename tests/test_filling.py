@@ -13,7 +13,7 @@ from nerfw_ns.plates.filters import as_bytes, blur, dilate, pixel_uv, resize
 from nerfw_ns.plates.quilting import slid
 from nerfw_ns.plates.records import Ground, Holes, Masks, Recognised
 from nerfw_ns.plates.review import review_filling, review_people
-from nerfw_ns.plates.surfaces import find_ground, without_ghosts
+from nerfw_ns.plates.surfaces import find_ground, with_level_ground, without_ghosts
 
 HOLE, NOTHING = dilate(mask_of(FIGURE), 2), mask_of()
 PAVING = Ground(ONES > 0, np.array([0, 1, 40.0]))
@@ -75,6 +75,13 @@ def test_the_ground_is_found_under_a_wall_although_some_of_it_is_mistaken():
     ground = find_ground(depth, mask_of(np.s_[45:]))
     assert ground.where[62:].all() and not ground.where[:50].any()
     assert np.allclose(100 * ground.nearness[60:], PAVING.nearness[60:], rtol=0.03)
+
+
+def test_the_ground_loses_its_bumps_and_keeps_its_slope():
+    rays = np.dstack([pixel_uv((WIDTH, HEIGHT)) - 0.5, ONES])
+    points, bumps = 100 * rays / PAVING.nearness, 1 + 0.3 * (wall()[..., :1] - 0.55)
+    levelled = with_level_ground(view()[0]._replace(points=points * bumps), PAVING, np.zeros(3)).points
+    assert (levelled[..., 2] / points[..., 2])[40:80, 55:105].std() < 0.3 * bumps.std()
 
 
 def test_a_figure_that_the_field_has_learnt_before_the_sky_is_no_surface():

@@ -25,6 +25,8 @@ class SurfaceSettings:
     """Such a ghost has a haze this wide, in pixels."""
     ghost_sky: float = 0.3
     """It stood before the sky if the opacity around the hole is lower than this."""
+    bumps: float = 40
+    """The standard deviation by which the ground's height above its plane is smoothed, in pixels."""
     samples: int = 1000
     trials: int = 100
     """So many planes, each through three pixels of the ground, are tried on so many others."""
@@ -76,13 +78,10 @@ def with_level_ground(view: TargetView, ground: Ground, eye: Float[np.ndarray, "
     """Paving is seen at so low an angle that the least bump in its depth twists a photo that is warped by it."""
     if not ground.where.any():
         return view
-    inverse = 1 / (np.linalg.norm(view.points - eye, axis=-1, keepdims=True) + 1e-9)
-    nearness = ground.nearness.clip(1e-9)
-    level = nearness * weighted_blur(np.where(ground.where, inverse / nearness, 0), ground.where, 40)
-    moved = eye + (view.points - eye) * inverse / (
-        inverse + ground.where * blur(dilate(ground.where, -4), 3) * (level - inverse)
-    )
-    return view._replace(points=moved.astype(np.float32))
+    inverse, nearness = 1 / (np.linalg.norm(view.points - eye, axis=-1, keepdims=True) + 1e-9), ground.nearness
+    level = nearness * weighted_blur(inverse / nearness.clip(1e-9), ground.where, SETTINGS.bumps)
+    level = inverse + ground.where * blur(dilate(ground.where, -4), 3) * (level - inverse)
+    return view._replace(points=(eye + (view.points - eye) * inverse / level).astype(np.float32))
 
 
 def find_ground(depth: Plane, likely: Mask) -> Ground:
