@@ -56,6 +56,13 @@ def test_no_coarse_view_is_stretched_over_the_ground(stretch, zoom, used):
     assert filled(target, [source_of(place, stretch=stretch * ONES)], PAVING, zoom).unseen[FIGURE].mean() == (not used)
 
 
+def test_paving_from_a_blurred_view_gets_the_photos_texture():
+    place = wall()
+    rgb = filled(target_of(place, blur(place, 3)), [source_of(blur(place, 2))], PAVING).rgb
+    ours, theirs = ((one - blur(one, 2))[FIGURE].std() for one in (rgb, place))
+    assert 0.7 < ours / theirs < 1.2
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_sliding_is_a_move_along_the_plane(seed):
     random = np.random.default_rng(seed)

@@ -21,8 +21,9 @@ from nerfw_ns.plates.filters import (
     spread,
     weighted_blur,
 )
+from nerfw_ns.plates.quilting import quilt
 from nerfw_ns.plates.records import Ground, SourceView, TargetView
-from nerfw_ns.plates.seams import match_colour, match_contrast, shared_shading, without_blotches
+from nerfw_ns.plates.seams import match_colour, match_contrast, match_texture, shared_shading, without_blotches
 from nerfw_ns.rendering.views import SOLID
 
 
@@ -123,6 +124,8 @@ def fill(
     rgb = match_contrast(rgb, target.rgb, holes, seen * kept, ground.where)
     rgb = match_colour(rgb, target.rgb, holes, ground.where, solid)
     rgb, origins = continue_into(rgb, target, ground, holes, unseen, fog, spare)
+    copies, _ = quilt(rgb, holes & ground.where & ~unseen, ground.where, spare & ground.where, ground.line)
+    rgb = match_texture(rgb, copies, target.render, holes, ground.where, spare)
     rgb = without_blotches(rgb, holes, ground.where, shading)
     return Filling(rgb, [share * ~unseen for share in shares], unseen, origins)
 

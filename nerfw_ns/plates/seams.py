@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nerfw_ns.plates.filters import Mask, Picture, Plane, blur, dilate, grey, spread, weighted_blur
+from nerfw_ns.plates.filters import Mask, Picture, Plane, blur, correlation, dilate, grey, spread, weighted_blur
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,11 @@ class SeamSettings:
     """The filling's detail gets the strength that the photo's has within about this distance."""
     contrast_range: tuple[float, float] = (0.5, 1.6)
     """The factors by which it may be scaled for that."""
+    patch: float = 2
+    strongest: float = 1.3
+    """Within about that distance, unconfirmed paving is at most so many times as strong as the photo's."""
+    least_kept: float = 0.6
+    """A kerb that is weakened by a smaller factor looks blurred."""
     blotches: tuple[float, float] = (5, 20)
     """Shading on the ground is the difference of two Gaussians with these standard deviations."""
     shared: float = 0.8
@@ -39,6 +44,24 @@ def match_contrast(rgb: Picture, photo: Picture, holes: Mask, seen: Plane, groun
     strengths, counts = np.dstack([grey(abs(own)), grey(abs(detail))]), ~dilate(holes, 2) * (seen + 0.01)
     wanted, present = np.dsplit(spread(strengths, counts, SETTINGS.contrast_reach, ground) + 1e-3, 2)
     return rgb + detail * seen * ((wanted / present).clip(*SETTINGS.contrast_range) - 1)
+
+
+def match_texture(rgb: Picture, copies: Picture, render: Picture, holes: Mask, ground: Mask, spare: Mask) -> Picture:
+    """Paving that is as strong in the holes as the `spare` paving beside them, so that it is no patchwork.
+
+    What it lacks is taken from `copies` of the photo's own. Stronger marks stay if the render has them.
+    """
+    if not (bare := spare & ground).any():
+        return rgb
+    open_ground = dilate(ground, -3)
+    detail, own = (picture - weighted_blur(picture, open_ground, SETTINGS.fine_blur) for picture in (rgb, copies))
+    wanted = spread(grey(abs(detail)), bare, SETTINGS.contrast_reach, ground, grain=8) + 1e-4
+    present, offered = (spread(grey(abs(one)), open_ground, SETTINGS.patch, ground) + 1e-4 for one in (detail, own))
+    kept = np.maximum(SETTINGS.strongest * wanted / present, 2 * correlation(rgb, render) - 0.4).clip(
+        SETTINGS.least_kept, 1
+    )
+    added = (np.sqrt((wanted**2 - present**2).clip(0)) / offered).clip(0, 1)
+    return rgb + holes * blur(open_ground, 2) * open_ground * ((kept - 1) * detail + added * own)
 
 
 def match_colour(rgb: Picture, photo: Picture, holes: Mask, ground: Mask, solid: Mask) -> Picture:

@@ -47,7 +47,10 @@ def find_shadows(rgb: Picture, render: Picture, things: Mask, ground: Mask, unex
     dark = np.maximum(grey(plain), grey(unrendered)) < -least
     coloured = np.minimum(grey(abs(plain)), grey(abs(unrendered))) > SETTINGS.striking * least
     marks = bare & unexplained & (dark | coloured & _mirrored(things))
-    marks |= matting.with_cores(bare & (grey(plain) < -SETTINGS.striking * least), unexplained | dark, SETTINGS.core)
+    # The dark side of a kerb is no shadow: that has brighter ground on both sides.
+    reach = round(SETTINGS.reach * side / 2)
+    sunk = np.maximum(grey(plain), grey(logs) - dilate(dilate(grey(logs), reach), -reach))
+    marks |= matting.with_cores(bare & (sunk < -SETTINGS.striking * least), unexplained | dark, SETTINGS.core)
     contact = max(3, round(SETTINGS.contact * side))
     joined = _widened(marks, contact // 3) & ground
     marked, owners = regions_of(joined), regions_of(_widened(things, contact // 2))
