@@ -63,6 +63,13 @@ def test_paving_from_a_blurred_view_gets_the_photos_texture():
     assert 0.7 < ours / theirs < 1.2
 
 
+def test_a_figure_that_the_field_has_painted_on_the_ground_stays_out_of_the_fill():
+    place = wall()
+    painted = np.where(mask_of(FIGURE), np.float32(0.1), place)
+    filling = filled(target_of(painted, blur(painted, 2)), [source_of(place)], PAVING)
+    assert not filling.unseen.any() and abs(filling.rgb - place)[FIGURE].mean() < 0.03
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_sliding_is_a_move_along_the_plane(seed):
     random = np.random.default_rng(seed)

@@ -43,7 +43,7 @@ class AlignmentSettings:
     ground_flow_blur: float = 60
     """Paving looks alike everywhere, so the flow would twist it into swirls."""
     hole_say: float = 0.03
-    """What the render counts for in the holes, beside the photo around them."""
+    """What the render counts for in the holes, beside the photo around them. On the ground it counts for nothing."""
 
 
 SETTINGS = AlignmentSettings()
@@ -78,7 +78,7 @@ def register(source: SourceView, guide: Picture, render: Picture) -> SourceView:
 
 def register_around(source: SourceView, guide: Picture, render: Picture, holes: Mask, ground: Mask) -> SourceView:
     """As `register`, but the light and the flow in the holes are carried in from around them."""
-    counts = source.clear * (1 - source.movable) * np.where(holes, np.float32(SETTINGS.hole_say), 1)
+    counts = source.clear * (1 - source.movable) * np.where(holes, ~ground * np.float32(SETTINGS.hole_say), 1)
     source = source._replace(rgb=match_light(source.rgb, guide, np.sqrt(counts), ground))
     flow, size = _flow(source, guide, render), size_of(holes)
     edges = np.square(np.gradient(blur(grey(guide), 1), axis=(1, 0))) if min(size) > 1 else [counts] * 2

@@ -92,6 +92,7 @@ def fill(
     limit = np.where(ground.where, SETTINGS.most_ground_stretch / zoom, SETTINGS.most_stretch).astype(np.float32)
     # The sky is never taken from another photo, because clouds do not last.
     usable = [_usable(source, crowd, limit) * target.opacity for source, crowd in zip(sources, crowds, strict=True)]
+    render, target = target.render, _with_plain_ground(target, sources, usable, holes, ground.where)
     pictures, (shares, seen) = [source.rgb for source in sources], _shares(target, sources, usable, holes)
     rgb = _blend(target.render, pictures, shares)
     for guilty in SETTINGS.guilty:
@@ -125,9 +126,23 @@ def fill(
     rgb = match_colour(rgb, target.rgb, holes, ground.where, solid)
     rgb, origins = continue_into(rgb, target, ground, holes, unseen, fog, spare)
     copies, _ = quilt(rgb, holes & ground.where & ~unseen, ground.where, spare & ground.where, ground.line)
-    rgb = match_texture(rgb, copies, target.render, holes, ground.where, spare)
+    rgb = match_texture(rgb, copies, render, holes, ground.where, spare)
     rgb = without_blotches(rgb, holes, ground.where, shading)
     return Filling(rgb, [share * ~unseen for share in shares], unseen, origins)
+
+
+def _with_plain_ground(
+    target: TargetView, sources: list[SourceView], usable: list[Plane], holes: Mask, ground: Mask
+) -> TargetView:
+    """The field paints a photo's occluders onto ground that few others see, so its render is no guide there.
+
+    The source views' mean takes its place, and where they are few, the photo's own ground.
+    """
+    if not (bare := ground & ~holes).any():
+        return target
+    own = spread(target.rgb, bare, SETTINGS.fine_blur, ground)
+    mean = sum((its * one.rgb for one, its in zip(sources, usable, strict=True)), own) / (1 + sum(usable))
+    return target._replace(render=target.render + blur(dilate(ground, -2), 1) * (blur(mean, 2) - target.render))
 
 
 def _crowds(sources: list[SourceView], like: Mask) -> tuple[list[Plane], Plane, Mask]:
