@@ -93,17 +93,19 @@ def crowds(results: Results) -> str:
     return table(("measure", "value"), [cells(result, *row) for result, own in cases if result for row in own.items()])
 
 
+def by_scene(results: Results, case: str, scenes: Sequence[str], templates: dict[str, str]) -> str:
+    measured = {scene: results[name] for scene in scenes if (name := f"{case}-{scene}") in results}
+    rows = [(f"`{scene}`", *cells(result, *templates.values())) for scene, result in measured.items()]
+    return table(("scene", *templates), rows)
+
+
 def pasted(results: Results) -> str:
-    measured = {scene: results[name] for scene in PASTED if (name := f"pasted-{scene}") in results}
-    templates = ("{iou:.2f}", "{hidden_psnr:.1f} dB", "{detail:.2f}")
-    rows = [(f"`{scene}`", *cells(result, *templates)) for scene, result in measured.items()]
-    return table(("scene", "IoU", "hidden PSNR", "detail"), rows)
+    columns = {"IoU": "{iou:.2f}", "hidden PSNR": "{hidden_psnr:.1f} dB", "detail": "{detail:.2f}"}
+    return by_scene(results, "pasted", PASTED, columns)
 
 
 def mattes(results: Results) -> str:
-    measured = {scene: results[name] for scene in CAPTURES if (name := f"mattes-{scene}") in results}
-    rows = [(f"`{scene}`", *cells(result, "{matte:.2%}", "{aside:.0%}")) for scene, result in measured.items()]
-    return table(("scene", "matte", "time between steps"), rows)
+    return by_scene(results, "mattes", CAPTURES, {"matte": "{matte:.2%}", "time between steps": "{aside:.0%}"})
 
 
 def official(results: Results) -> str:

@@ -92,6 +92,13 @@ def smoothed(mask: Mask, gap: int, speck: int) -> Mask:
     return dilate(dilate(dilate(mask, gap), -gap - speck), speck)
 
 
+def inside_rim(like: Mask, rim: int) -> Mask:
+    """All but so many pixels along the picture's border."""
+    inside = np.zeros_like(like)
+    inside[rim : len(like) - rim, rim : like.shape[1] - rim] = True
+    return inside
+
+
 def distance_to(mask: Mask) -> Plane:
     return cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, 5)[..., None]
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nerfw_ns.plates import matting
-from nerfw_ns.plates.filters import Mask, blur, dilate, grey, size_of
+from nerfw_ns.plates.filters import Mask, blur, dilate, grey, size_of, smoothed
 from nerfw_ns.plates.outlines import Outliner
 from nerfw_ns.plates.records import Evidence, Holes, Masks, Recognised, TargetView
 from nerfw_ns.plates.shadows import find_shadows
@@ -34,7 +34,7 @@ def find_holes(
     if kept.any():
         # What is found around a thing that stays was found for that thing's sake.
         beside = dilate(kept, 4 * margin)
-        others = matting.with_cores(dilate(dilate(around & ~kept, -margin), margin), ~beside, 0.2)
+        others = matting.with_cores(smoothed(around & ~kept, gap=0, speck=margin), ~beside, 0.2)
         gone = ~kept & (~beside | dilate(others, margin))
         things, around, kept = things & gone, around & gone, kept | shadows(kept)[0]
     things, around = things | selected, around | selected

@@ -18,9 +18,11 @@ from nerfw_ns.plates.filters import (
     blur,
     dilate,
     guided,
+    inside_rim,
     region_means,
     regions_of,
     size_of,
+    smoothed,
 )
 from nerfw_ns.plates.outlines import Outliner, depth_inside
 from nerfw_ns.plates.recognition import USUAL
@@ -103,7 +105,7 @@ def find_occluders(rgb: Picture, evidence: Evidence, movable: Plane, outliner: O
             staying |= dilate(thing, 2) & ~(figures & unexplained)
 
     figures = with_cores(figures & ~staying, unexplained, SETTINGS.figure_share)
-    patches = dilate(dilate(patches & ~dilate(staying, 2) & ~going & (blur(odds, 3) > SETTINGS.rooted), -2), 2)
+    patches = smoothed(patches & ~dilate(staying, 2) & ~going & (blur(odds, 3) > SETTINGS.rooted), gap=0, speck=2)
     patches &= ~_real(regions_of(patches), evidence.likeness, odds)
     if not outliner.missing:  # What has no outline of its own is at most something that a figure carries.
         patches = with_cores(patches, dilate(going | figures, 3), 0)
@@ -148,9 +150,8 @@ def _outline(left: Mask, doubtful: Mask, figures: Mask, outliner: Outliner) -> I
 def _patches(rgb: Picture, odds: Plane) -> Mask:
     pooling = max(SETTINGS.least_pooling, SETTINGS.pooling * max(size_of(odds)))
     votes = guided(np.tanh(odds / 2).astype(np.float32), rgb, pooling, SETTINGS.edge)
-    certain, rim = blur(odds, max(SETTINGS.least_pooling, pooling / 2.5)) > SETTINGS.certain, SETTINGS.rim
-    certain[:rim] = certain[-rim:] = certain[:, :rim] = certain[:, -rim:] = False
-    return with_cores(votes > SETTINGS.suspect, certain, SETTINGS.certain_share)
+    certain = blur(odds, max(SETTINGS.least_pooling, pooling / 2.5)) > SETTINGS.certain
+    return with_cores(votes > SETTINGS.suspect, certain & inside_rim(certain, SETTINGS.rim), SETTINGS.certain_share)
 
 
 def _closed(mask: Mask) -> Mask:

@@ -91,9 +91,9 @@ def review_filling(retouch: Retouch, filling: Filling, sources: list[SourceView]
     )
     if (soft := (sum(coarse) * changed).sum() / pixels) > SETTINGS.noticeable:
         concerns.append(f"{soft:.1%} of it is soft, as only coarser photos saw it")
-    moved = blur(grey(abs(view.rgb[rows] - filling.rgb)), 1) > SETTINGS.changed
-    gone = filling.unseen | smoothed(moved & (correlation(view.rgb[rows], filling.rgb) < SETTINGS.unlike), 1, 2)
-    asked = regions_of((masks.remove | retouch.holes.selected)[rows] & changed)
-    if (region_means(asked, gone)[1:] < SETTINGS.least_gone).any():
-        concerns.append("something that was to be removed is still there, as the other photos show it too")
+    if (asked := (masks.remove | retouch.holes.selected)[rows] & changed).any():
+        moved = blur(grey(abs(view.rgb[rows] - filling.rgb)), 1) > SETTINGS.changed
+        gone = filling.unseen | smoothed(moved & (correlation(view.rgb[rows], filling.rgb) < SETTINGS.unlike), 1, 2)
+        if (region_means(regions_of(asked), gone)[1:] < SETTINGS.least_gone).any():
+            concerns.append("something that was to be removed is still there, as the other photos show it too")
     return concerns

@@ -6,8 +6,7 @@ import cv2
 import numpy as np
 
 from nerfw_ns.plates import matting
-from nerfw_ns.plates.filters import Mask, Picture, dilate, grey, regions_of, size_of, weighted_blur
-from nerfw_ns.plates.outlines import depth_inside
+from nerfw_ns.plates.filters import Mask, Picture, dilate, grey, inside_rim, regions_of, size_of, weighted_blur
 
 
 @dataclass(frozen=True)
@@ -36,8 +35,7 @@ SETTINGS = ShadowSettings()
 
 def find_shadows(rgb: Picture, render: Picture, things: Mask, ground: Mask, unexplained: Mask) -> tuple[Mask, Mask]:
     """The things' own marks, which stand out from the ground and are not the place's. Then all that stands out."""
-    side, bare = max(size_of(rgb)), ground & ~dilate(things, 1)
-    bare &= depth_inside(np.ones_like(bare))[..., None] > matting.SETTINGS.rim
+    side, bare = max(size_of(rgb)), ground & ~dilate(things, 1) & inside_rim(ground, matting.SETTINGS.rim)
     if not bare.any():
         return bare, bare
     logs, rendered = (np.log(picture.clip(0) + SETTINGS.black) for picture in (rgb, render))

@@ -50,14 +50,17 @@ def select(mask: Mask, rgb: Picture, outliner: Outliner, occluders: Mask, backdr
     for region in islice(largest_first(regions_of(mask)), SETTINGS.most):
         if not larger[region].any() and _is_rough(region, rgb):
             thing = _thing_under(region, outliner, occluders, backdrop)
-            things, strokes = (things, strokes) if thing is None else (things | thing, strokes | region)
+            if thing is not None:
+                things |= thing
+                strokes |= region
         larger |= dilate(region, SETTINGS.crumb)
     return Selection(things, strokes)
 
 
 def _is_rough(region: Mask, rgb: Picture) -> bool:
-    radius, area = depth_inside(region).max(), region.sum()
-    painted = distance_to(depth_inside(region)[..., None] > 0.85 * radius) <= 0.85 * radius + 0.5
+    depth = depth_inside(region)
+    radius, area = depth.max(), region.sum()
+    painted = distance_to(depth[..., None] > 0.85 * radius) <= 0.85 * radius + 0.5
     if radius < 2 or (area < SETTINGS.long * (2 * radius) ** 2 and painted[region].mean() < SETTINGS.round):
         return False
     edges = np.hypot(*np.gradient(blur(rgb, 1), axis=(0, 1))).mean(-1, keepdims=True) + 0.005

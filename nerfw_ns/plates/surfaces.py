@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
-from nerfw_ns.plates.filters import Mask, Plane, blur, dilate, grey, spread, weighted_blur
+from nerfw_ns.plates.filters import Mask, Plane, blur, dilate, grey, smoothed, spread, weighted_blur
 from nerfw_ns.plates.quilting import UPRIGHT
 from nerfw_ns.plates.records import Ground, TargetView
 from nerfw_ns.rendering.views import SOLID
@@ -97,4 +97,4 @@ def find_ground(depth: Plane, likely: Mask) -> Ground:
     inliers = misses < 1
     line = np.linalg.pinv(points[inliers]).sum(-1)
     on_plane = abs(Ground(likely, line).nearness * depth - 1) < SETTINGS.off_plane
-    return Ground(dilate(dilate(on_plane, 3), -3), line)
+    return Ground(smoothed(on_plane, gap=3, speck=0), line)
