@@ -18,6 +18,7 @@ from nerfw_ns.capture.photos import UnreadablePhotoError, load_photo, open_image
 from nerfw_ns.capture.records import Photo
 from nerfw_ns.capture.tags import harmless_tags
 from nerfw_ns.files import discard, staged_file
+from nerfw_ns.preparation.layers import layer_path
 from nerfw_ns.preparation.progress import progress_bar
 from nerfw_ns.preparation.stripping import stripped
 
@@ -39,6 +40,8 @@ class Original:
     name: str
     path: Path
     mask_path: Path | None
+    seconds: float | None = None
+    """When a video shows it, if it is a frame."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,18 @@ class Copy:
     original: Original
     path: Path
     size: tuple[int, int]
+    panorama: bool = False
+    """It shows all directions, by longitude and latitude."""
 
     @property
     def mask_path(self) -> Path:
         """Exists only if some pixels are to be ignored."""
-        return self.path.with_suffix(".mask.png")
+        return layer_path(self.path, "mask")
+
+    @property
+    def folder(self) -> str:
+        """Each video's frames have one to themselves."""
+        return os.path.dirname(self.original.name)
 
 
 def take_in(originals: Sequence[Original], folder: Path, threads: int) -> tuple[list[Copy], dict[str, str]]:
@@ -117,6 +127,8 @@ def _convert(original: Original, stem: Path) -> Copy:
     with Image.open(original.path) as image:
         file_format = "JPEG" if image.format == "MPO" else image.format  # Phones append a second picture.
         is_plain = image.mode in ("RGB", "L") and not image.has_transparency_data and header.orientation == 1
+        if width > 2 * height and re.search("equirectangular|cylindrical", str(image.info.get("xmp"))):
+            raise UnreadablePhotoError(original.path, "it is only a strip of a panorama, which no lens describes")
         has_focal, exif, to_srgb = bool(focal_exif(image)), harmless_tags(image), conversion(image)
     # COLMAP reads a focal length only from a JPEG.
     target_format = "JPEG" if file_format == "JPEG" or has_focal else "PNG"

@@ -1,7 +1,7 @@
 """Incremental structure from motion, saved as it goes."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from statistics import median
 
@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from nerfw_ns.files import discard, move
+from nerfw_ns.preparation.agreement import agreeing_groups
 from nerfw_ns.preparation.features import thread_count
 from nerfw_ns.preparation.progress import progress_bar
 
@@ -18,6 +19,8 @@ MIN_PLACED = 3
 SNAPSHOT_SECONDS = 60.0
 PHOTOS_A_SHARED_LENS = 4
 """With so many photos to a lens on average, the lenses are well determined."""
+_FEW_ASTRAY = 0.15
+"""A repeating pattern can mislead a photo that is placed before its true neighbours. Up to this share are placed again."""
 _FEWEST_SHARED = 6
 """Points by which one photo holds another in place."""
 
@@ -27,10 +30,9 @@ def reconstruct(database: Path, photos: Path, snapshots: Path, start: int = -1) 
 
     `start` is the id of the photo to place first, or -1 for the best connected one.
     """
-    manager = pycolmap.ReconstructionManager()
-    if saved := _saved_sizes(snapshots):
-        earlier = manager.get(manager.read(snapshots / str(saved[-1])))
-        assign_cameras(database, {image.name: image.camera_id for image in earlier.images.values()})
+    manager = _resumed(snapshots)
+    if manager.size():
+        assign_cameras(database, {image.name: image.camera_id for image in manager.get(0).images.values()})
     last_save = time.monotonic()
 
     def models() -> list[pycolmap.Reconstruction]:
@@ -50,10 +52,21 @@ def reconstruct(database: Path, photos: Path, snapshots: Path, start: int = -1) 
         lenses = {image.camera_id for image in store.read_all_images()}
         options = _options(photos, one_lens=PHOTOS_A_SHARED_LENS * len(lenses) <= store.num_images())
         options.init_image_id1 = start
-        pipeline = pycolmap.IncrementalPipeline(options, store, manager)
-        pipeline.add_callback(pycolmap.IncrementalPipelineCallback.NEXT_IMAGE_REG_CALLBACK, photo_placed)
-        pipeline.run()
-    groups = [model for model in models() if model.num_reg_images() >= MIN_PLACED]
+
+        def grow() -> list[pycolmap.Reconstruction]:
+            pipeline = pycolmap.IncrementalPipeline(options, store, manager)
+            pipeline.add_callback(pycolmap.IncrementalPipelineCallback.NEXT_IMAGE_REG_CALLBACK, photo_placed)
+            pipeline.run()
+            return [model for model in models() if model.num_reg_images() >= MIN_PLACED]
+
+        groups = grow()
+        astray = set().union(*agreeing_groups(store, groups[0])[1:]) if groups else set()
+        if astray and len(astray) <= _FEW_ASTRAY * groups[0].num_reg_images():
+            drop_photos(groups[0], astray)
+            discard(snapshots, snapshots.parent)
+            save_snapshot(groups[0], snapshots)
+            manager, options.multiple_models = _resumed(snapshots), False
+            groups = grow() + groups[1:]
     if groups:
         bundle_adjust(groups[0])
         pycolmap.ObservationManager(groups[0]).filter_all_points3D(max_reproj_error=4.0, min_tri_angle=1.5)
@@ -61,6 +74,13 @@ def reconstruct(database: Path, photos: Path, snapshots: Path, start: int = -1) 
             discard(snapshots, snapshots.parent)
         save_snapshot(groups[0], snapshots)
     return [model for model in groups if model.num_reg_images() >= MIN_PLACED]
+
+
+def _resumed(snapshots: Path) -> pycolmap.ReconstructionManager:
+    manager = pycolmap.ReconstructionManager()
+    for size in _saved_sizes(snapshots)[-1:]:
+        manager.read(snapshots / str(size))
+    return manager
 
 
 def _drop_loose_photos(model: pycolmap.Reconstruction) -> bool:
@@ -75,10 +95,14 @@ def _drop_loose_photos(model: pycolmap.Reconstruction) -> bool:
     seen = csr_array((np.ones(len(sights)), np.reshape(sights, (-1, 2)).T), (max(photos) + 1, model.num_points3D() + 1))
     parts = connected_components(seen @ seen.T >= _FEWEST_SHARED, directed=False)[1][photos]
     loose = np.array(photos)[parts != np.bincount(parts).argmax()].tolist()
-    for photo in loose:
+    drop_photos(model, loose)
+    return bool(loose)
+
+
+def drop_photos(model: pycolmap.Reconstruction, photos: Iterable[int]) -> None:
+    for photo in photos:
         model.deregister_frame(model.image(photo).frame_id)
     model.tear_down()
-    return bool(loose)
 
 
 def _options(photos: Path, one_lens: bool) -> pycolmap.IncrementalPipelineOptions:

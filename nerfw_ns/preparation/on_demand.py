@@ -3,21 +3,20 @@
 It runs in a process of its own: COLMAP takes over signals, and brings a second OpenMP runtime beside torch's.
 """
 
-import os
-import subprocess
 import sys
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from nerfw_ns.capture.names import children, walk
-from nerfw_ns.errors import InputError, unwinding
+from nerfw_ns.errors import InputError
 from nerfw_ns.preparation.contents import has_poses
 from nerfw_ns.preparation.pipeline import DEFAULT_FEATURE_SIZE, prepare_scene
 from nerfw_ns.preparation.progress import say
 from nerfw_ns.preparation.sources import open_source
 from nerfw_ns.preparation.suffixes import MEDIA_SUFFIXES, suffix_of
 from nerfw_ns.preparation.verdict import verdict
+from nerfw_ns.preparation.workers import worker
 from nerfw_ns.preparation.workspace import Workspace, job_digest
 
 POSED_FOLDER = "posed"
@@ -72,26 +71,17 @@ def prepared(data: Path, output_dir: Path) -> Path:
 
 
 def _prepare_in_another_process(data: Path, scene: Path) -> None:
-    line = [sys.executable, "-m", __name__, str(data.absolute()), str(scene.absolute())]
-    home = Path(__file__).parents[2]  # Python imports from its working folder, and the user's may hold anybody's files.
-    environment, refusal = os.environ | {"PYTHONIOENCODING": "utf-8"}, list[str]()
-    with (
-        unwinding(),
-        subprocess.Popen(line, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env=environment, cwd=home) as child,
-    ):
-        try:
+    refusal = list[str]()
+    try:
+        with worker(__name__, str(data.absolute()), str(scene.absolute())) as child:
             for text in (raw.decode(errors="replace").rstrip("\r\n") for raw in child.stdout or ()):
                 if refusal or text.startswith("\0"):
                     refusal.append(text.removeprefix("\0"))
                 else:
                     say(text)
-        except KeyboardInterrupt:
-            child.terminate()
-            say("Stopped. Run the same command again to carry on.")
-            raise SystemExit(_INTERRUPTED) from None
-        except SystemExit:
-            child.terminate()
-            raise
+    except KeyboardInterrupt:
+        say("Stopped. Run the same command again to carry on.")
+        raise SystemExit(_INTERRUPTED) from None
     if child.returncode == _REFUSED:
         raise InputError("\n".join(refusal))
     if child.returncode:

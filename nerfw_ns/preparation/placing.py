@@ -1,33 +1,47 @@
-"""Structure from motion in rounds: a cheap one for all photos, and a thorough one for those left over.
+"""Structure from motion in rounds: a cheap one for all photos, and another for each fault that its result shows."""
 
-Photos that seem to be from one camera at one zoom share a lens, which steadies the poses of a walk or a flight.
-"""
-
+import copy
 import ctypes
-import os
 import platform
-from collections import Counter, defaultdict
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pycolmap
-from PIL import Image
 
 from nerfw_ns.files import discard
-from nerfw_ns.preparation.features import extract_features, match_features, redo_leftovers
-from nerfw_ns.preparation.intake import Copy, focal_exif
-from nerfw_ns.preparation.mapping import PHOTOS_A_SHARED_LENS, assign_cameras, bundle_adjust, reconstruct, save_snapshot
+from nerfw_ns.messages import counted
+from nerfw_ns.preparation import agreement, lenses
+from nerfw_ns.preparation.features import extract_features, forget_features
+from nerfw_ns.preparation.intake import Copy
+from nerfw_ns.preparation.layers import layer_path
+from nerfw_ns.preparation.mapping import (
+    MIN_PLACED,
+    PHOTOS_A_SHARED_LENS,
+    assign_cameras,
+    drop_photos,
+    reconstruct,
+    save_snapshot,
+)
+from nerfw_ns.preparation.matching import cut_links, match_features, verify_again
+from nerfw_ns.preparation.motion import moving_share
+from nerfw_ns.preparation.overlays import Marked, mask_overlays
+from nerfw_ns.preparation.parallax import holds_depth
+from nerfw_ns.preparation.people import mask_people
 from nerfw_ns.preparation.progress import say
+from nerfw_ns.preparation.refusals import FIXED_CAMERA, MOVING, NO_DEPTH, Unposable
+from nerfw_ns.preparation.stamps import mask_stamps
+
+Models = list[pycolmap.Reconstruction]
+"""The groups of photos that fit together, largest first."""
 
 
 @dataclass(frozen=True)
 class Retries:
     """When a model is made again."""
 
-    other_zoom: float = 1.5
-    """A photo whose error is this many times what it is with a lens of its own does not fit the shared one."""
     few_photos: int = 100
     """Only a collection of at most so many is tried from other starts, or matched again as a whole."""
     other_starts: int = 4
@@ -36,132 +50,224 @@ class Retries:
     """The median lens of a sound model has less radial distortion than this."""
     most_leftovers: float = 0.25
     """If a larger share of the photos is not placed, all get more features, and not only those."""
+    most_kept: float = 0.8
+    """A model that mends another must have this share of its photos. One that shrinks may only hide the fault."""
+    fisheye_lead: float = 1.1
+    """A fisheye lens must do so many times as well as an ordinary one."""
+    restless: float = 0.06
+    """From this `moving_share`, what moves is looked for."""
+    hopeless: float = 0.1
+    """If as much is left in the end, the poses may as well follow it as the place."""
 
 
 _RETRIES = Retries()
 
 
-def place(copies: Sequence[Copy], scratch: Path, feature_size: int) -> list[pycolmap.Reconstruction]:
-    """The groups of photos that fit together, largest first."""
-    photos, database, snapshots = copies[0].path.parent, scratch / "database.db", scratch / "snapshots"
-    names = {copy.path.name for copy in copies}
-    pycolmap.logging.logtostderr, pycolmap.logging.minloglevel = True, int(pycolmap.logging.FATAL)
-    _reuse_freed_memory()
-    extract_features(database, photos, [copy.path.name for copy in copies], feature_size)
-    match_features(database)
+class Placing:
+    """The work on one set of photos. It keeps its state in `scratch`, and carries on from what it finds there."""
 
-    with pycolmap.Database.open(database) as store:
-        ids = {image.name: image.image_id for image in store.read_all_images()}
-    assign_cameras(database, {name: ids[group[0]] for group in same_lens(copies) for name in group})
-    models = _map(database, photos, snapshots)
-    if models and _zooms_differ(models[0]):
-        say("The photos are not all at one zoom, so each gets a lens of its own.")
-        discard(snapshots, scratch)
-        assign_cameras(database, dict.fromkeys(names))
-        models = _map(database, photos, snapshots)
+    def __init__(self, photos: Sequence[Copy], scratch: Path, feature_size: int) -> None:
+        self._photos, self._scratch, self._feature_size = photos, scratch, feature_size
+        self._folder = photos[0].path.parent
+        self._ids: dict[str, int] = {}
+        self.disagreeing: set[str] = set()
+        """The photos that were placed, and dropped again."""
 
-    if leftovers := names - {image.name for model in models[:1] for image in model.images.values()}:
-        if len(names) <= _RETRIES.few_photos and len(leftovers) > _RETRIES.most_leftovers * len(names):
+    @property
+    def _database(self) -> Path:
+        return self._scratch / "database.db"
+
+    @property
+    def _snapshots(self) -> Path:
+        return self._scratch / "snapshots"
+
+    def run(self) -> Models:
+        """Raises `Unposable` if it can tell why there are no right poses."""
+        pycolmap.logging.logtostderr, pycolmap.logging.minloglevel = True, int(pycolmap.logging.FATAL)
+        _reuse_freed_memory()
+        self._refuse_fixed_camera(mask_overlays(self._photos))
+        extract_features(self._database, self._photos, self._feature_size)
+        match_features(self._database)
+        self._refuse_fixed_camera(stamps := mask_stamps(self._database, self._photos))
+        self._look_again(stamps.masked, thorough=False)
+
+        with pycolmap.Database.open(self._database) as store:
+            self._ids = {image.name: image.image_id for image in store.read_all_images()}
+        groups = lenses.same_lens(self._photos)
+        assign_cameras(self._database, {name: self._ids[group[0]] for group in groups for name in group})
+        deep = holds_depth(self._database)
+        models = self._with_fisheyes(self._map()) if deep else []
+        restless, unseen = not models or moving_share(self._database, models[0]) > _RETRIES.restless, ""
+        if restless and not (unseen := mask_people([photo.path for photo in self._photos])):
+            models = self._without_people(models)
+        if not models and not holds_depth(self._database):
+            raise Unposable(NO_DEPTH)
+        if zoomed := self._with_zooms(models):
+            models = zoomed
+        models = self._checked(self._with_leftovers(models))
+        most_motion = _RETRIES.restless if unseen else _RETRIES.hopeless
+        if restless and models and moving_share(self._database, models[0]) > most_motion:
+            raise Unposable(MOVING + (f" People were not looked for, because {unseen}." if unseen else ""))
+        if zoomed and models:
+            models[0] = lenses.with_shared_zooms(models[0], [[self._ids[name] for name in group] for group in groups])
+        return models
+
+    def _refuse_fixed_camera(self, marked: Marked) -> None:
+        if 2 * len(marked.unmoved) > len(self._photos) and not self._has_moving_camera(marked):
+            raise Unposable(FIXED_CAMERA)
+
+    def _has_moving_camera(self, marked: Marked) -> bool:
+        """Beside the photos from a tripod, there may be a walk."""
+        folders = {photo.folder for photo in marked.unmoved}
+        return sum(photo.folder not in folders for photo in self._photos) >= MIN_PLACED
+
+    def _look_again(self, photos: Sequence[Copy], thorough: bool) -> None:
+        """Find and match these photos' features anew."""
+        names = {photo.path.name for photo in photos}
+        if names:
+            forget_features(self._database, names)
+            extract_features(self._database, photos, self._feature_size, thorough)
+            match_features(self._database, names if thorough else frozenset())
+
+    def _own_lenses(self, names: Sequence[str]) -> None:
+        """But for fisheyes, which one photo does not determine."""
+        with pycolmap.Database.open(self._database) as store:
+            cameras = {name: store.read_camera(store.read_image(self._ids[name]).camera_id) for name in names}
+        assign_cameras(self._database, {name: None for name in names if cameras[name].is_perspective_pinhole()})
+
+    def _fork(self) -> "Placing":
+        """A trial, which starts with these features and matches but no model. It changes nothing unless adopted."""
+        fork = copy.copy(self)
+        fork._scratch = self._scratch / "fork"
+        discard(fork._scratch, self._scratch)
+        fork._scratch.mkdir()
+        shutil.copyfile(self._database, fork._database)
+        return fork
+
+    def _adopt(self, fork: "Placing", models: Models) -> Models:
+        discard(self._snapshots, self._scratch)
+        fork._database.replace(self._database)
+        return self._kept(models)
+
+    def _with_fisheyes(self, models: Models) -> Models:
+        if not (suspects := lenses.fisheye_suspects(self._database, models[0] if models else None)):
+            return models
+        fork = self._fork()
+        lenses.make_fisheyes(fork._database, suspects)
+        verify_again(fork._database)
+        other = reconstruct(fork._database, self._folder, fork._snapshots)
+        if not other or not lenses.has_fisheye(other[0]):
+            return models
+        if models and _merit(other[0]) < _RETRIES.fisheye_lead * _merit(models[0]):
+            return models
+        say("The photos bend straight lines, so they are posed with a fisheye lens.")
+        return self._adopt(fork, other)
+
+    def _without_people(self, models: Models) -> Models:
+        """A parked car or a statue may be the very subject, so they must contradict the poses that the rest gives."""
+        layers = [path for photo in self._photos if (path := layer_path(photo.path, "moving")).exists()]
+        if not layers:
+            return models
+        fork = self._fork()
+        fork._look_again(self._photos, thorough=True)
+        if not holds_depth(fork._database):
+            raise Unposable(NO_DEPTH)
+        other = fork._map()
+        if other and (not models or moving_share(self._database, other[0]) > _RETRIES.restless):
+            say(f"People or vehicles are in {counted(len(layers), 'photo')}, so the poses rest on what is round them.")
+            return self._adopt(fork, other)
+        for layer in layers:
+            discard(layer, self._folder)
+        return models
+
+    def _with_zooms(self, models: Models) -> Models:
+        """With a lens for each photo, or none if that is not called for."""
+        if not models or not lenses.zooms_differ(models[0]):
+            return []
+        fork = self._fork()
+        fork._own_lenses([photo.path.name for photo in self._photos])
+        frames = [self._ids[photo.path.name] for photo in self._photos if photo.original.seconds is not None]
+        if not (other := fork._map()) or lenses.zoom_flickers(other[0], frames):
+            return []
+        say("The photos are not all at one zoom, so each zoom gets a lens of its own.")
+        return self._adopt(fork, other)
+
+    def _with_leftovers(self, models: Models) -> Models:
+        """The photos that were not placed get more features, and are matched with more care."""
+        placed = {image.name for model in models[:1] for image in model.images.values()}
+        leftovers, count = [photo for photo in self._photos if photo.path.name not in placed], len(self._photos)
+        if not leftovers:
+            return models
+        if count <= _RETRIES.few_photos and len(leftovers) > _RETRIES.most_leftovers * count:
             # Whole sides are missing. What joins them needs more features in the placed photos too.
-            discard(snapshots, scratch)
-            redo_leftovers(database, photos, names, feature_size)
+            discard(self._snapshots, self._scratch)
+            self._look_again(self._photos, thorough=True)
         else:
-            redo_leftovers(database, photos, leftovers, feature_size)
-            assign_cameras(database, dict.fromkeys(leftovers))
-        models = _map(database, photos, snapshots)
-    if models:
-        _colour_points(models[0], photos)
-    return models
+            self._look_again(leftovers, thorough=True)
+            self._own_lenses([photo.path.name for photo in leftovers])
+        return self._map()
 
+    def _checked(self, models: Models) -> Models:
+        """Without the photos that disagree with the rest, unless another model has them all agree."""
+        if not models:
+            return models
+        if len(groups := self._agreeing(models[0])) > 1:
+            say("Some poses contradict what the photos share, as happens where two sides look alike. Trying again.")
+            for other in self._unfolded():
+                if len((parts := self._agreeing(other[0]))[0]) >= _RETRIES.most_kept * models[0].num_reg_images():
+                    if len(parts[0]) >= len(groups[0]):
+                        models, groups = other, parts
+        dropped = agreement.visitors(self._database, groups[0]).union(*groups[1:])
+        self.disagreeing = {name for name, photo in self._ids.items() if photo in dropped}
+        drop_photos(models[0], dropped)
+        return models if models[0].num_reg_images() >= MIN_PLACED else []
 
-def _map(database: Path, photos: Path, snapshots: Path) -> list[pycolmap.Reconstruction]:
-    """A few photos with unknown lenses can start from a pair that turns the depths inside out.
+    def _unfolded(self) -> list[Models]:
+        """By the safe links alone, which show what others are false; and then by all but those."""
+        unsafe, fork = agreement.unsafe_links(self._database), self._fork()
+        cut_links(fork._database, unsafe)
+        safe = reconstruct(fork._database, self._folder, fork._snapshots)
+        fork = self._fork()
+        cut_links(fork._database, agreement.refuted(self._database, safe, unsafe))
+        return list(filter(None, [safe, reconstruct(fork._database, self._folder, fork._snapshots)]))
 
-    Such a model stays small or bends its lenses. Other starts are then tried, and the one that explains most is kept.
-    """
-    best = reconstruct(database, photos, snapshots)
-    with pycolmap.Database.open(database) as store:
-        ids = [image.image_id for image in store.read_all_images()]
-    for start in np.random.default_rng(0).permutation(ids)[: _RETRIES.other_starts].tolist():
-        if len(ids) > _RETRIES.few_photos or (best and _looks_sound(best[0], len(ids))):
-            break
-        discard(trial := snapshots.with_name("trial"), snapshots.parent)
-        other = reconstruct(database, photos, trial, start)
-        if other and (not best or other[0].compute_num_observations() > best[0].compute_num_observations()):
-            best = other
-            discard(snapshots, snapshots.parent)
-            save_snapshot(best[0], snapshots)
-    return best
+    def _agreeing(self, model: pycolmap.Reconstruction) -> list[set[int]]:
+        with pycolmap.Database.open(self._database) as store:
+            return agreement.agreeing_groups(store, model)
+
+    def _kept(self, models: Models) -> Models:
+        """Make these the ones to carry on from."""
+        discard(self._snapshots, self._scratch)
+        for model in models[:1]:
+            save_snapshot(model, self._snapshots)
+        return models
+
+    def _map(self) -> Models:
+        """A few photos with unknown lenses can start from a pair that turns the depths inside out.
+
+        Such a model stays small or bends its lenses. Other starts are then tried, and the one that explains most wins.
+        """
+        folder, ids = self._folder, list(self._ids.values())
+        best = reconstruct(self._database, folder, self._snapshots)
+        for start in np.random.default_rng(0).permutation(ids)[: _RETRIES.other_starts].tolist():
+            if len(ids) > _RETRIES.few_photos or (best and _looks_sound(best[0], len(ids))):
+                break
+            discard(trial := self._scratch / "trial", self._scratch)
+            other = reconstruct(self._database, folder, trial, start)
+            if other and (not best or other[0].compute_num_observations() > best[0].compute_num_observations()):
+                best = self._kept(other)
+        return best
 
 
 def _looks_sound(model: pycolmap.Reconstruction, photos: int) -> bool:
-    bends = [abs(camera.params[-1]) for camera in model.cameras.values()]
+    bends = [abs(camera.params[-1]) * camera.is_perspective_pinhole() for camera in model.cameras.values()]
     shared = PHOTOS_A_SHARED_LENS * len(bends) <= model.num_reg_images()
     return 2 * model.num_reg_images() >= photos and bool(shared or np.median(bends) < _RETRIES.most_distortion)
 
 
-def same_lens(copies: Sequence[Copy]) -> list[list[str]]:
-    """Groups of copies' names: a video's frames, and photos that agree in size and tags with most of their folder."""
-    groups: dict[tuple[str, bytes, tuple[int, ...]], list[Copy]] = defaultdict(list)
-    for copy in copies:
-        with Image.open(copy.path) as image:
-            tags = focal_exif(image) if "exif" in image.info else b""
-        groups[_home(copy), tags, tuple(sorted(copy.size))].append(copy)
-    neighbours = Counter(map(_home, copies))
-    return [
-        [copy.path.name for copy in group if copy.size == size]
-        for (home, _, _), group in groups.items()
-        if 2 * len(group) > neighbours[home]
-        for size in sorted({copy.size for copy in group})
-    ]
-
-
-def _home(copy: Copy) -> str:
-    """Each video's frames have a folder to themselves."""
-    return os.path.dirname(copy.original.name)
-
-
-def _zooms_differ(model: pycolmap.Reconstruction) -> bool:
-    if len({image.camera_id for image in model.images.values()}) == model.num_reg_images():
-        return False
-    freed = pycolmap.Reconstruction()
-    for photo, image in model.images.items():
-        camera = pycolmap.Camera(image.camera.todict() | {"camera_id": photo})
-        freed.add_camera_with_trivial_rig(camera)
-        spots = np.array([spot.xy for spot in image.points2D])
-        freed.add_image_with_trivial_frame(pycolmap.Image(image.name, spots, photo, photo), image.cam_from_world())
-    for point in model.points3D.values():
-        freed.add_point3D(point.xyz, point.track)
-    freed.update_point_3d_errors()
-    bundle_adjust(freed, steps=5)
-    ratios = np.array([_error(model, photo) / _error(freed, photo) for photo in model.images])
-    return ratios.max() > _RETRIES.other_zoom
-
-
-def _error(model: pycolmap.Reconstruction, photo: int) -> float:
-    """The median distance in pixels between the photo's features and where their points are projected."""
-    image = model.image(photo)
-    seen = image.get_observation_points2D()
-    points = np.array([model.point3D(spot.point3D_id).xyz for spot in seen]).reshape(-1, 3)
-    projected = model.camera(image.camera_id).img_from_cam(image.cam_from_world() * points)
-    misses = np.asarray(projected) - np.reshape([spot.xy for spot in seen], (-1, 2))
-    return float(np.median(np.nan_to_num(np.linalg.norm(misses, axis=1), nan=1e3))) + 1e-3
-
-
-def _colour_points(model: pycolmap.Reconstruction, photos: Path) -> None:
-    """From one photo each, at a quarter of its size. COLMAP would decode every photo whole."""
-    by_photo = defaultdict(list)
-    for point in model.points3D.values():
-        photo, spot = min((sight.image_id, sight.point2D_idx) for sight in point.track.elements)
-        by_photo[photo].append((point, model.image(photo).point2D(spot).xy))
-    for photo, points in by_photo.items():
-        with Image.open(photos / model.image(photo).name) as image:
-            size = np.array(image.size)
-            image.draft("RGB", tuple(size // 4))
-            pixels, scale = np.asarray(image.convert("RGB")), image.size / size
-        for point, place in points:
-            column, row = (np.clip(place, 0, size - 1) * scale).astype(int)
-            point.color = pixels[row, column]
+def _merit(model: pycolmap.Reconstruction) -> float:
+    """More sightings and smaller errors both count, the first for more."""
+    return model.compute_num_observations() ** 2 / (model.compute_mean_reprojection_error() + 1e-3)
 
 
 def _reuse_freed_memory() -> None:

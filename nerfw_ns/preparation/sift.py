@@ -8,6 +8,8 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 from PIL import Image
 
+from nerfw_ns.preparation.layers import kept_pixels
+
 Spots = Float[np.ndarray, "feature 3"]
 """x and y as COLMAP counts them, with the first pixel's centre at 0.5, and the size of the detector's pixel."""
 Descriptors = UInt8[np.ndarray, "feature 128"]
@@ -15,11 +17,11 @@ Vocabulary = Float[np.ndarray, "word 128"]
 Matches = Int[np.ndarray, "match 2"]
 """A feature's row in the first photo, and its partner's in the second."""
 
-MIN_MATCHES = 15
 _CONTRAST, _FAINT_CONTRAST = 0.024, 0.012
 """Below the first, OpenCV examines every flat patch of sky, at twice the cost. Pale stone in flat light needs that."""
 _RATIO, _LEAST_COSINE = 0.8, 0.76
-_EPIPOLAR_PIXELS = 3.0
+_MASK_MARGIN = np.ones((5, 5), np.uint8)
+"""The outline of what is masked makes corners of its own with the place behind it."""
 
 
 class Shelf(NamedTuple):
@@ -39,15 +41,18 @@ class Index(NamedTuple):
 
 
 def find_features(path: Path, feature_size: int, count: int, faint: bool = False) -> tuple[Spots, Descriptors]:
-    """The `count` strongest features. Faint ones are looked for if asked, or if there are few others."""
+    """The `count` strongest features outside the masks. Faint ones are looked for if asked, or if there are few."""
     with Image.open(path) as image:
         size, side = np.array(image.size), max(image.size)
         scale = 1.0 if 2 * side <= feature_size else min(1.0, feature_size / side) / 2  # OpenCV doubles what it gets.
         given = np.maximum(np.rint(size * scale).astype(int), 1)
         _, box = image.draft("L", tuple(given)) or ("L", None)  # A JPEG is shrunk as it is decoded.
         grey = np.asarray(image.convert("L").resize(given.tolist(), Image.Resampling.HAMMING, box))
+    kept = kept_pixels(path, tuple(given))
+    mask = None if kept is None else cv2.erode(kept.astype(np.uint8), _MASK_MARGIN)
+    most = count if mask is None else 4 * count  # OpenCV picks the strongest before it applies the mask.
     for contrast in (_CONTRAST, _FAINT_CONTRAST)[faint:]:
-        found, histograms = cv2.SIFT.create(count, 3, contrast).detectAndCompute(grey, None)  # type: ignore[call-overload]
+        found, histograms = cv2.SIFT.create(most, 3, contrast).detectAndCompute(grey, mask)  # type: ignore[call-overload]
         if len(found) >= count / 4:
             break
     if not found:
@@ -99,19 +104,6 @@ def match(first: Index, second: Index) -> Matches:
     order = np.argsort(-likeness)
     order = order[np.sort(np.unique(there[order], return_index=True)[1])]  # One on several shelves keeps its best.
     return np.column_stack([here[order], there[order]])
-
-
-def verify(matches: Matches, first: Spots, second: Spots) -> Matches:
-    """The matches that one epipolar geometry explains, or none."""
-    if len(matches) < MIN_MATCHES:
-        return matches[:0]
-    here, there = (
-        spots[rows, :2] / max(spots[0, 2], 1) for spots, rows in zip((first, second), matches.T, strict=True)
-    )
-    _, fits = cv2.findFundamentalMat(here, there, cv2.USAC_FAST, _EPIPOLAR_PIXELS, 0.999, 1000)
-    if fits is None or fits.sum() < max(MIN_MATCHES, len(matches) / 4):
-        return matches[:0]
-    return matches[fits.ravel() > 0]
 
 
 def _unit(descriptors: Descriptors) -> Float[np.ndarray, "feature 128"]:

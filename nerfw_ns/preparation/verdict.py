@@ -9,6 +9,7 @@ from nerfw_ns.capture.text import read_text
 from nerfw_ns.messages import some
 
 UNPLACED_FILE = "unplaced.txt"
+COPY_OF = "it is a copy of "
 
 
 def write_unplaced(scene: Path, unplaced: Mapping[str, str]) -> None:
@@ -23,7 +24,7 @@ def verdict(scene: Path) -> list[str]:
     by_reason = defaultdict(list)
     for line in filter(None, read_text(scene / UNPLACED_FILE, 1 << 30).split("\n")):
         name, _, reason = line.rpartition("\t")
-        by_reason[reason].append(name)
+        by_reason[COPY_OF + "another" if reason.startswith(COPY_OF) else reason].append(name)
     placed, left = len(photo_files(scene / "images")), sum(map(len, by_reason.values()))
     lines = [f"Placed {placed} of {placed + left} photos." + (f" {UNPLACED_FILE} lists the others:" if left else "")]
     commonest = sorted(by_reason.items(), key=lambda item: -len(item[1]))[:10]

@@ -29,18 +29,26 @@ _STEP = 0.06
 _SMALLEST_STEP = 0.005
 """Frames that are closer add nothing, so a camera that hardly moves gives fewer than `_FEWEST_FRAMES`."""
 _FEWEST_FRAMES, _MOST_FRAMES = 30, 300
+_FIXED_PIXELS, _FEWEST_MOVING = 0.2, 8
+"""Corners that move less, while so many others move more, are on a caption, which can have most of the strongest."""
 _WHOLE_SHARE = 0.9
 """A video gets a warning if less than this share of the frames that it announces can be decoded."""
 
 
-def take_frames(video: Path, name: str, folder: Path, count: int | None) -> dict[int, Path]:
-    """Save the chosen frames in `folder`, upright and in sRGB, unless they are there. Returns them by number."""
-    record = folder / "chosen.json"
+def take_frames(video: Path, name: str, folder: Path, count: int | None) -> dict[int, tuple[Path, float]]:
+    """Save the chosen frames in `folder`, upright and in sRGB, unless they are there.
+
+    Returns each one's file and time in seconds, by its number.
+    """
+    record = folder / "times.json"
     if not record.is_file():
-        chosen = choose_frames(*_measure(video, name), count)
+        travel, sharpness, times = _measure(video, name)
         with staged_file(record) as draft:
-            draft.write_text(json.dumps(chosen))
-    files = {number: folder / f"{number}.jpg" for number in json.loads(record.read_text())}
+            draft.write_text(
+                json.dumps([(number, times[number]) for number in choose_frames(travel, sharpness, count)])
+            )
+    seconds = dict(json.loads(record.read_text()))
+    files = {number: folder / f"{number}.jpg" for number in seconds}
     missing = {number for number, file in files.items() if not file.is_file()}
     if missing:
         with _opened(video) as stream, progress_bar("Saving frames", max(missing)) as report:
@@ -51,7 +59,7 @@ def take_frames(video: Path, name: str, folder: Path, count: int | None) -> dict
                 report(number)
             if _coding(stream).is_hdr:
                 say(f"{name} is HDR, so its highlights are squeezed into the range of an ordinary photo.")
-    return files
+    return {number: (file, seconds[number]) for number, file in files.items()}
 
 
 def choose_frames(
@@ -67,14 +75,15 @@ def choose_frames(
     return order[np.unique(stretches[order], return_index=True)[1]].tolist()
 
 
-def _measure(video: Path, name: str) -> tuple[Float[np.ndarray, " frame"], Float[np.ndarray, " frame"]]:
-    """Motion is measured from an anchor some frames back, so that a trembling hand adds none."""
-    travel, sharpness, anchor, corners, start = [0.0], [], None, None, 0.0
+def _measure(video: Path, name: str) -> tuple[Float[np.ndarray, " frame"], Float[np.ndarray, " frame"], list[float]]:
+    """Travel, sharpness and time. Motion is measured from an anchor some frames back, so a trembling hand adds none."""
+    travel, sharpness, times, anchor, corners, start = [0.0], [], list[float](), None, None, 0.0
     with _opened(video) as stream, progress_bar("Choosing frames", stream.frames or None) as report:
         scale = min(1, _SIDE / max(stream.width, stream.height))
         width, height = max(round(stream.width * scale), 1), max(round(stream.height * scale), 1)
         shrinker = av.video.reformatter.VideoReformatter()
         for frame in _frames(stream):
+            times.append(float(len(times) / (stream.guessed_rate or 30)) if frame.pts is None else frame.time)
             grey = shrinker.reformat(frame, width, height, "gray", interpolation="AREA").to_ndarray().copy()
             sharpness.append(cv2.meanStdDev(cv2.Laplacian(grey, cv2.CV_16S))[1].item() ** 2)
             shift = 0.0 if anchor is None else _shift(anchor, corners, grey)
@@ -86,15 +95,17 @@ def _measure(video: Path, name: str) -> tuple[Float[np.ndarray, " frame"], Float
             raise UnreadablePhotoError(video, "no frame of it can be decoded")
         if len(sharpness) < _WHOLE_SHARE * stream.frames:
             say(f"Warning: only {len(sharpness):,} of the {stream.frames:,} frames of {name} can be decoded.")
-    return np.array(travel[1:]), np.array(sharpness)
+    return np.array(travel[1:]), np.array(sharpness), [round(time - times[0], 6) for time in times]
 
 
 def _shift(anchor: Grey, corners: Float[np.ndarray, "corner 1 2"] | None, grey: Grey) -> float:
     """The upper quartile of how far the corners moved: a circled subject stays put, but not what is round it."""
     if corners is not None:
         moved, found, _ = cv2.calcOpticalFlowPyrLK(anchor, grey, corners, corners.copy(), winSize=(15, 15))
-        if found.any():
-            return min(np.quantile(np.linalg.norm(moved - corners, axis=2)[found > 0], 0.75) / max(grey.shape), _STEP)
+        shifts = np.linalg.norm(moved - corners, axis=2)[found > 0]
+        moving = shifts[shifts > _FIXED_PIXELS]
+        if len(shifts):
+            return min(np.quantile(moving if len(moving) >= _FEWEST_MOVING else shifts, 0.75) / max(grey.shape), _STEP)
     return _STEP / 4
 
 

@@ -1,0 +1,177 @@
+"""What is fixed in the frame of most of a camera's photos: bars, borders, captions, logos, a car's bonnet.
+
+The place's edges move about from photo to photo, and an overlay's stay (Dekel et al. 2017). Lasting corners are a mark,
+such as a caption. A part of the frame in which no detail passes, and which a lasting edge cuts off, is a cover.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from jaxtyping import Float
+from PIL import Image
+
+from nerfw_ns.preparation.intake import Copy
+from nerfw_ns.preparation.layers import Pixels, kept_pixels, write_layer
+
+Map = Float[np.ndarray, "height width"]
+
+
+@dataclass(frozen=True)
+class Persistence:
+    """Gradients are in levels of 255 a pixel, and lengths in pixels, both at `side`."""
+
+    side: int = 560
+    photos: tuple[int, int] = (6, 16)
+    """The fewest that tell anything, and the most that are looked at."""
+    faint_edge: float = 2.0
+    """A weaker gradient counts for less."""
+    dead: float = 0.1
+    """Gradients in a bar stay below this, and those in a sky do not."""
+    lasting: tuple[float, float] = (0.9, 0.7)
+    """An edge lasts if the photos agree so well on its direction, from 0 to 1: the fewest photos, and the most."""
+    straight: float = 0.3
+    """So well must they agree along a whole row or column, as they do beside a bar."""
+    corner: float = 0.4
+    """A mark has so many pixels of lasting edge across its main direction, for each pixel of a window's side."""
+    windows: tuple[int, int] = (13, 41)
+    """For letters, and for round logos."""
+    largest_hole: float = 0.03
+    """A mark includes what it surrounds, up to this share of the frame."""
+    margin: int = 3
+    """Is added round marks and covers, for their blurred and ringing outlines."""
+    calm: float = 0.3
+    """No detail passes where the gradients vary by less than this share of what they do in the busier parts."""
+    enclosed: float = 0.7
+    """This share of a cover's outline is a lasting edge."""
+    least_cover: float = 0.002
+    """Of the frame."""
+    backdrop: float = 0.4
+    """If marks take up this share of the frame, they are the place, and the camera stands still."""
+
+
+_LIMITS = Persistence()
+
+
+class Overlay(NamedTuple):
+    fixed: Pixels
+    distant: Pixels
+    """Marks round which nothing moves. If the camera never turns, they can be the far distance."""
+    is_backdrop: bool
+
+
+class Marked(NamedTuple):
+    masked: list[Copy]
+    unmoved: list[Copy]
+    """Photos of a camera that stands still. They get no mask."""
+
+
+def mask_overlays(photos: Sequence[Copy]) -> Marked:
+    """Write the layers `fixed` and `distant`. Photos of one folder and size are compared."""
+    groups, marked = defaultdict(list), Marked([], [])
+    for photo in photos:
+        groups[photo.folder, photo.size].append(photo)
+    for group in (group for group in groups.values() if len(group) >= _LIMITS.photos[0]):
+        sample = np.linspace(0, len(group) - 1, min(len(group), _LIMITS.photos[1])).round().astype(int)
+        overlay = find_overlay([_grey(group[at]) for at in sample])
+        if overlay.is_backdrop:
+            marked.unmoved.extend(group)
+            continue
+        for photo in group if (overlay.fixed | overlay.distant).any() else ():
+            write_layer(photo.path, "fixed", overlay.fixed)
+            write_layer(photo.path, "distant", overlay.distant)
+            marked.masked.append(photo)
+    return marked
+
+
+def find_overlay(pictures: Sequence[Map]) -> Overlay:
+    """From grey pictures of one size, which are NaN where they are masked."""
+    total = np.zeros((7, *pictures[0].shape), np.float32)
+    for picture in pictures:
+        x, y = (cv2.patchNaNs(cv2.Sobel(picture, cv2.CV_32F, *axis, scale=1 / 8)) for axis in ((1, 0), (0, 1)))
+        square = x * x + y * y
+        length = np.sqrt(square + _LIMITS.faint_edge**2)
+        u, v = x / length, y / length
+        for sums, values in zip(total, (x, y, square, u, v, u * u - v * v, 2 * u * v), strict=True):
+            sums += values
+    x, y, square, u, v, upright, slanted = total / len(pictures)
+    change = cv2.blur(np.sqrt(np.maximum(square - x * x - y * y, 0)), (3, 3))
+    calm = change < _LIMITS.calm * np.quantile(change[::4, ::4], 0.8)
+    # A bonnet is darker than the road in one photo and brighter in the next, so an outline's sign does not count.
+    lasting = float(np.interp(len(pictures), _LIMITS.photos, _LIMITS.lasting))
+    lines = (_lines(-upright) | _lines(upright.T).T) & (square > _LIMITS.dead**2)
+    outlines = (cv2.magnitude(upright, slanted) > lasting) | lines
+    covers = _covers(calm, outlines, np.nan_to_num(pictures[0]), change)
+    marks = _marks(u * ~covers, v * ~covers, lasting)
+    count, parts = cv2.connectedComponents(marks.astype(np.uint8))
+    around = cv2.dilate(parts.astype(np.float32), _square(_LIMITS.windows[0])).astype(int) * ~(marks | covers)
+    quiet = _shares(calm, around, count) > 0.5
+    return Overlay(covers | (marks & ~quiet[parts]), marks & quiet[parts], (marks & ~covers).mean() > _LIMITS.backdrop)
+
+
+def _lines(level: Map) -> Pixels:
+    """The rows along which level edges last far better than in the rows nearby."""
+    rows = np.pad(level.mean(axis=1), 4)
+    beside = np.maximum(rows[:-8], rows[8:]).clip(min=0)
+    return np.broadcast_to((rows[4:-4] > _LIMITS.straight + beside)[:, None], level.shape)
+
+
+def _marks(u: Map, v: Map, least: float) -> Pixels:
+    """`u` and `v` are the photos' mean direction of the gradient. A horizon has no corners, and is no mark."""
+    lasting, corners = cv2.magnitude(u, v) > least, np.zeros(u.shape, bool)
+    products = [product * lasting for product in (u * u, u * v, v * v)]
+    for window in _LIMITS.windows:
+        uu, uv, vv = (cv2.blur(product, (window, window)) * window for product in products)
+        corners |= _grown((uu + vv) / 2 - cv2.magnitude((uu - vv) / 2, uv) > _LIMITS.corner, window)
+    reach = _LIMITS.windows[0]  # Beyond the frame there is nothing, or closing would join every mark to its edge.
+    strokes = np.pad((lasting & corners).astype(np.uint8), reach)
+    joined = cv2.morphologyEx(strokes, cv2.MORPH_CLOSE, _square(reach))
+    for outline in cv2.findContours(joined, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
+        if cv2.contourArea(hull := cv2.convexHull(outline)) < _LIMITS.largest_hole * u.size:
+            cv2.fillConvexPoly(joined, hull, (1,))
+    return _grown(joined[reach:-reach, reach:-reach] > 0, _LIMITS.margin)
+
+
+def _covers(calm: Pixels, outlines: Pixels, brightness: Map, change: Map) -> Pixels:
+    """A cover reaches the frame's edge. So does the sky over a steady horizon, which is bright, and never quite still."""
+    walls = _grown(outlines, 1)
+    count, parts, boxes, _ = cv2.connectedComponentsWithStats((calm & ~walls).astype(np.uint8), connectivity=4)
+    rims = cv2.dilate(parts.astype(np.float32), _square(1)).astype(int) * (parts == 0)
+    covers = _shares(_grown(outlines, _LIMITS.margin + 1), rims, count) > _LIMITS.enclosed
+    covers &= boxes[:, cv2.CC_STAT_AREA] > _LIMITS.least_cover * calm.size
+    covers &= np.isin(np.arange(count), np.concatenate([parts[0], parts[-1], parts[:, 0], parts[:, -1]]))
+    above = (boxes[:, cv2.CC_STAT_TOP] == 0) & (boxes[:, cv2.CC_STAT_HEIGHT] < len(calm))
+    if covers[1:].any():
+        sky = (
+            above
+            & (_shares(brightness, parts, count) > brightness.mean())
+            & (_shares(change > _LIMITS.dead, parts, count) > 0.5)
+        )
+        covers &= ~sky
+    covers[0] = False
+    return _grown(covers[parts], _LIMITS.margin + 2)
+
+
+def _shares(values: np.ndarray, parts: np.ndarray, count: int) -> Float[np.ndarray, " part"]:
+    """The mean of the values in each numbered part."""
+    return np.bincount(parts.ravel(), values.ravel(), count) / np.maximum(np.bincount(parts.ravel(), None, count), 1)
+
+
+def _grown(pixels: Pixels, reach: int) -> Pixels:
+    return cv2.dilate(pixels.astype(np.uint8), _square(reach)) > 0
+
+
+def _square(reach: int) -> np.ndarray:
+    return np.ones((2 * reach + 1,) * 2, np.uint8)
+
+
+def _grey(photo: Copy) -> Map:
+    size = np.maximum(np.rint(np.array(photo.size) * min(1, _LIMITS.side / max(photo.size))).astype(int), 1).tolist()
+    with Image.open(photo.path) as image:
+        _, box = image.draft("L", size) or ("L", None)
+        grey = np.asarray(image.convert("L").resize(size, Image.Resampling.HAMMING, box), np.float32)
+    kept = kept_pixels(photo.path, tuple(size), ["mask"])
+    return grey if kept is None else np.where(kept, grey, np.float32("nan"))

@@ -1,0 +1,83 @@
+"""Whether the photos hold any depth. They hold none if turning and zooming a camera explains all that they share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pycolmap
+from jaxtyping import Float
+
+from nerfw_ns.preparation.matching import Sighting, read_links, sighting
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """How much it takes to believe in depth."""
+
+    tried_pairs: int = 80
+    deep_pairs: int = 3
+    """Of those, so many must show parallax."""
+    fewest_matches: int = 40
+    """Pairs with fewer may be false, and are tried only if most are such."""
+    used_matches: int = 60
+    moving_share: float = 1 / 3
+    least_parallax: float = 0.003
+    """That share of a pair's matches must miss by this share of the photo's side. Noise and rolling shutters do less."""
+
+
+_LIMITS = Evidence()
+_LOWEST, _HIGHEST = np.array([np.log(0.25), np.log(0.25), 0.05]), np.array([np.log(8), np.log(8), 1.3])
+"""Of each focal length over its photo's side, as logarithms; and of the bend, from a fisheye's 0 to a pinhole's 1."""
+_FITTING_STEPS, _NUDGE = 12, 1e-4
+
+
+def holds_depth(database: Path) -> bool:
+    """True too if hardly any photos match, as nothing is known then."""
+    with pycolmap.Database.open(database) as store:
+        links = read_links(store)
+        least = min(_LIMITS.fewest_matches, np.median([*links.values(), np.inf]))
+        pairs, deep = [pair for pair, count in links.items() if count >= least], 0
+        for pair in np.random.default_rng(0).permutation(pairs)[: _LIMITS.tried_pairs].tolist():
+            matches = store.read_two_view_geometry(*pair).inlier_matches
+            matches = matches[:: len(matches) // _LIMITS.used_matches + 1]
+            first, second = (sighting(store, photo) for photo in pair)
+            deep += parallax(first, second, matches) > _LIMITS.least_parallax
+            if deep >= min(_LIMITS.deep_pairs, len(pairs) / 2):
+                return True
+    return not pairs
+
+
+def parallax(first: Sighting, second: Sighting, matches: np.ndarray) -> float:
+    """What is left of the matches' motion after the best turn, for the best lenses, as a share of the photo's side."""
+
+    def misses(lenses: Float[np.ndarray, "trial 3"]) -> Float[np.ndarray, "trial match 3"]:
+        here = _rays(first, matches[:, 0], np.exp(lenses[:, 0]), lenses[:, 2])
+        there = _rays(second, matches[:, 1], np.exp(lenses[:, 1]), lenses[:, 2])
+        left, _, right = np.linalg.svd((here * weights).swapaxes(1, 2) @ there)  # Kabsch
+        focal = 1 if first.camera.is_spherical() else np.exp(lenses[:, :2].mean(axis=1))[:, None, None]
+        return (here @ left @ right - there) * focal
+
+    weights = np.ones((len(matches), 1))
+    starts = np.array([(focal, focal, bend) for focal in np.log([0.4, 0.7, 1.2, 2.5]) for bend in (0.05, 1)])
+    lens = starts[np.square(misses(starts)).sum(axis=(1, 2)).argmin()]
+    least = np.inf
+    for _ in range(_FITTING_STEPS):
+        trials = misses(lens + _NUDGE * np.eye(4, 3, -1))
+        lengths = np.linalg.norm(trials[0], axis=1, keepdims=True)
+        least = min(least, np.quantile(lengths, 1 - _LIMITS.moving_share))
+        weighted = (trials * np.sqrt(weights)).reshape(4, -1)
+        step = np.linalg.lstsq((weighted[1:] - weighted[0]).T / _NUDGE, -weighted[0], rcond=1e-4)[0]
+        lens = np.clip(lens + step / max(1, 2 * np.abs(step).max()), _LOWEST, _HIGHEST)
+        weights = 1 / (1 + np.square(lengths / (2 * np.median(lengths) + 1e-9)))
+    return float(least)
+
+
+def _rays(
+    seen: Sighting, rows: np.ndarray, focal: Float[np.ndarray, " trial"], bend: Float[np.ndarray, " trial"]
+) -> Float[np.ndarray, "trial match 3"]:
+    if seen.camera.is_spherical():
+        return np.tile(seen.camera.cam_ray_from_img(seen.places[rows]), (len(focal), 1, 1))
+    offsets = (seen.places[rows] - np.array(seen.size) / 2) / max(seen.size)
+    radii = np.linalg.norm(offsets, axis=1) + 1e-9
+    angles = (np.arctan(np.outer(bend / focal, radii)) / bend[:, None])[..., None]
+    return np.concatenate([offsets / radii[:, None] * np.sin(angles), np.cos(angles)], axis=2)
