@@ -163,6 +163,12 @@ def give_up(made: Iterable[Path]) -> None:
             path.rmdir() if path.is_dir() else path.unlink()
 
 
+def new_path(path: Path) -> Path:
+    """The path, with the folders above it made."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
 def discard(path: Path, claimed: Path) -> None:
     """Delete a file or a folder, if it exists, from inside a folder that nerfw has claimed."""
     if not path.parent.resolve().is_relative_to(claimed.resolve()) or path.name == "..":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import os
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -56,6 +56,8 @@ class Scene:
     """These four are the `Evidence` of `evidence.py`."""
     transform64: Float[Tensor, "3 4"] | None = None
     """`transform` before it was rounded to float32, which is decimetres off in map coordinates."""
+    seconds: dict[str, float] = field(default_factory=dict)
+    """When its video shows each photo that is known to be a frame, by name."""
 
     @property
     def exact_transform(self) -> Float[Tensor, "3 4"]:
@@ -84,7 +86,7 @@ class Scene:
 
     def save(self, run: Path) -> None:
         """`migrations.scene.load_scene` reads it."""
-        state: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
+        state: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(self)}
         state["cameras"] = {name: getattr(self.cameras, name) for name in _CAMERA_FIELDS}
         save_file({"format_version": FORMAT_VERSION, **state}, run / SCENE_FILE)
 

@@ -9,6 +9,7 @@ from jaxtyping import Float, Int64
 
 from nerfw_ns.capture.assignment import find_split, thin, with_test_photos
 from nerfw_ns.capture.consistency import reconcile
+from nerfw_ns.capture.copies import twin_notes, twins_of
 from nerfw_ns.capture.framing import Frame, choose_frame
 from nerfw_ns.capture.inspection import Kind, PhotoFile, Problem, inspect_files, inspect_poses, photo_paths
 from nerfw_ns.capture.layouts import Layout, read_layout
@@ -70,6 +71,8 @@ class Collection:
     disagreements: tuple[str, ...] = ()
     """Errors, if the poses fit neither the points nor the photos."""
     files: dict[str, PhotoFile] = field(default_factory=dict)
+    twins: dict[str, str] = field(default_factory=dict)
+    """The photos that a generated split leaves out, each with the held-out photo whose picture it has."""
 
     def part(self, name: str) -> list[Shot]:
         """The usable photos of `train`, `val` or `test`."""
@@ -166,7 +169,18 @@ def read_collection(
     if len(used) - len(unfit) < _FEWEST_SOUND_PHOTOS:  # Better a suspect test photo than none.
         unfit = frozenset(problem.name for problem in problems if problem.unusable)
     listed, made_warnings = with_test_photos(found, used, unfit)
+    twins = dict[str, str]()
+
+    def without_twins(split: Split, held_out: Sequence[str]) -> Split:
+        twins.update(twins_of(held_out, split.train, views, files, reconstruction.points))
+        return replace(split, train=[name for name in split.train if name not in twins])
+
+    # A split that was given is kept to the letter, and none of its test photos is looked at.
+    if found is None or not (found.test or found.val):
+        listed = without_twins(listed, listed.test)
     split = thin(listed, train_every, validation_every)
+    if validation_every:
+        split = without_twins(split, split.val)
 
     as_read, training = reconstruction, {name: files[name] for name in split.train if name in files}
     reconstruction, disagreements = reconcile(as_read, training)
@@ -211,6 +225,7 @@ def read_collection(
         *reconstruction.warnings,
         *split_warnings,
         *made_warnings,
+        *twin_notes(twins),
         *mask_warnings,
         *reading_warnings,
     ]
@@ -218,7 +233,7 @@ def read_collection(
         notes, disagreements = notes + disagreements, []
     return Collection(
         layout, listed, split, shots, factor, frame, point_indices, problems, notes, skip_missing,
-        tuple(disagreements), files,
+        tuple(disagreements), files, twins,
     )  # fmt: skip
 
 

@@ -11,6 +11,7 @@ from jaxtyping import Float, UInt8
 from nerfw_ns.capture.inspection import PhotoFile
 from nerfw_ns.capture.photos import UnreadablePhotoError, load_preview, same_shape
 from nerfw_ns.capture.reconstruction import View
+from nerfw_ns.messages import counted, some
 
 Picture = UInt8[np.ndarray, "height width 3"]
 
@@ -69,9 +70,9 @@ def twins_of(
     train: Sequence[str],
     views: Mapping[str, View],
     files: Mapping[str, PhotoFile],
-    distance: float,
+    points: Float[np.ndarray, "point 3"],
 ) -> dict[str, str]:
-    """For each training photo that shows the very picture of a held-out one, that one. `distance` is to the place."""
+    """For each training photo that shows the very picture of a held-out one, that one."""
 
     @cache
     def picture(name: str) -> Picture:
@@ -79,8 +80,10 @@ def twins_of(
 
     train, twins = [name for name in train if name in files], {}
     poses = np.reshape([views[name].pose for name in train], (-1, 3, 4))
+    middle = np.median(points if len(points) else poses[:, :, 3], axis=0) if train else 0
     for name in filter(files.__contains__, held_out):
         gaps = np.linalg.norm(poses[:, :, 3] - views[name].pose[:, 3], axis=1)
+        distance = np.linalg.norm(views[name].pose[:, 3] - middle)
         near = np.flatnonzero((gaps <= LIKENESS.same_spot * distance) & (poses[:, :, 2] @ views[name].pose[:, 2] > 0.9))
         patience = LIKENESS.candidates
         for other in (train[at] for at in near[np.argsort(gaps[near])]):
@@ -91,6 +94,13 @@ def twins_of(
                 break
         picture.cache_clear()
     return twins
+
+
+def twin_notes(twins: Mapping[str, str]) -> list[str]:
+    """A warning, if there are any."""
+    pairs = [f"{name} ({held_out})" for name, held_out in sorted(twins.items())]
+    text = f"Not training on {counted(len(twins), 'photo')} with a held-out photo's picture: {some(pairs, 5)}."
+    return [text] if twins else []
 
 
 def _are_twins(first: Picture, second: Picture) -> bool:
@@ -125,7 +135,7 @@ def _agreeing_share(first: Picture, second: Picture) -> float:
     """Of the patches, after the flatter picture has been given the other's brightness and contrast."""
     import cv2
 
-    if not same_shape(first.shape[:2], second.shape[:2]):
+    if not same_shape((len(first), first.shape[1]), (len(second), second.shape[1])):
         return 0.0
     scale = min(LIKENESS.side, max(first.shape[:2]), max(second.shape[:2])) / max(first.shape[:2])
     size = [max(round(side * scale), 1) for side in first.shape[1::-1]]

@@ -117,9 +117,8 @@ class Lens:
 def unsupported_model(model: str, source: Path) -> InputError:
     if any(word in model.upper() for word in ("EQUIRECT", "LATLONG", "SPHER", "PANO")):
         return InputError(
-            f"{source} has a camera of the model {model}, which is not supported: its photos are 360° panoramas. Cut "
-            "them into pinhole views with `ns-process-data images --camera-type equirectangular "
-            "--images-per-equirect 8`."
+            f"{source} has a camera of the model {model}, which is not supported: its photos are 360° panoramas. Give "
+            "the folder that holds only the photos to `nerfw prepare`, which poses them and cuts them into views."
         )
     return InputError(
         f"{source} has a camera of the model {model}, which is not supported. Pinhole, radial, OpenCV and fisheye "

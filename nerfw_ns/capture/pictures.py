@@ -1,4 +1,4 @@
-"""Sorting the pictures in a folder into photos, their masks, and reduced copies, which are no photos."""
+"""Sorting the pictures in a folder into photos, their masks, and reduced copies and depth maps, which are no photos."""
 
 import re
 from collections import defaultdict
@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from nerfw_ns.capture.mask_names import is_mask_folder, looks_like_mask, pair_masks
 from nerfw_ns.capture.names import without_suffix
-from nerfw_ns.capture.photos import UnreadablePhotoError, read_header, same_shape
+from nerfw_ns.capture.photos import UnreadablePhotoError, open_image, read_header, same_shape
 from nerfw_ns.messages import counted, some
 
+_DEPTH = re.compile(r"depth|disparit|(?<![a-z])conf(idence)?s?(?![a-z])", re.IGNORECASE)
 _REDUCED = re.compile(r"(.+?)_x?(\d+)x?")
 
 
@@ -26,7 +27,8 @@ class Pictures(NamedTuple):
 def sort_pictures(root: Path, names: Sequence[str]) -> Pictures:
     """`names` are paths below `root`. A photo of a carnival mask is a photo, whatever it is called."""
     copies = _reduced_copies(root, names)
-    names = [name for name in names if name not in copies]
+    maps = [name for name in names if _is_depth_map(root, name)]
+    names = sorted(set(names) - copies - set(maps))
     suspects = [name for name in names if looks_like_mask(name)]
     plain = sorted(set(names) - set(suspects))
     masks, stems = pair_masks(plain, suspects), {_stem(name) for name in plain}
@@ -40,6 +42,8 @@ def sort_pictures(root: Path, names: Sequence[str]) -> Pictures:
     if copies:
         places = sorted({str(PurePosixPath(name).parent) for name in copies})
         warnings.append(f"Leaving out the reduced copies in {some(places)}: {counted(len(copies), 'file')}.")
+    if maps:
+        warnings.append(f"Leaving out {counted(len(maps), 'map')} of depth or confidence: {some(maps, 3)}.")
     return Pictures(photos, masks, warnings)
 
 
@@ -49,6 +53,15 @@ def unused_masks(names: Sequence[str]) -> list[str]:
         f"Not using {counted(len(names), 'file')} named like a mask: {some(names, 3)}. A photo takes one mask, which "
         "is a picture with its name, such as masks/a.png or a_mask.png for a.jpg."
     ] * bool(names)
+
+
+def _is_depth_map(root: Path, name: str) -> bool:
+    """By its name and by having one channel. A photo of the depths of a forest is a photo."""
+    with suppress(UnreadablePhotoError):
+        if _DEPTH.search(name):
+            with open_image(root / name) as image:
+                return len(image.getbands()) == 1 and image.format != "JPEG"
+    return False
 
 
 def _stem(name: str) -> str:

@@ -6,7 +6,7 @@ Pixel coordinates are continuous, with (0.5, 0.5) the centre of the top left pix
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -92,6 +92,8 @@ class SplitRecords:
     warnings: tuple[str, ...] = ()
     transform: Float[Tensor, "3 4"] | None = None
     """The host's `dataparser_transform`, in float64."""
+    seconds: dict[str, float] = field(default_factory=dict)
+    """When a video shows each frame of the scene, by its name, where that is known."""
 
     def __deepcopy__(self, memo: dict[int, object]) -> SplitRecords:
         """The host deep-copies metadata for every dataset. Nothing here ever changes, so they can share it."""

@@ -58,6 +58,7 @@ def build_scene(parsed: Parsed, cache: PhotoCache, source: str, downscale_factor
         source=source,
         thumbnails=[_thumbnail(_shrunk(cache.image(photo), _STORED_SIDE)) for photo in splits["train"]],
         transform64=records.transform,
+        seconds={photo.name: records.seconds[photo.name] for photo in photos if photo.name in records.seconds},
         **evidence._asdict(),
     )
 

@@ -14,6 +14,7 @@ from nerfstudio.data.scene_box import SceneBox
 from torch import Tensor
 
 from nerfw_ns.capture.collection import Collection, Shot
+from nerfw_ns.capture.frame_times import read_frame_times
 from nerfw_ns.capture.llff import LLFF_FILE
 from nerfw_ns.capture.names import children
 from nerfw_ns.capture.records import RECORDS_KEY, Observations, Photo, Protocol, SplitRecords
@@ -43,6 +44,7 @@ def outputs_of(collection: Collection, split: str) -> DataparserOutputs:
         protocol=_protocol(collection),
         warnings=tuple(collection.warnings()) if split == "train" else (),
         transform=torch.from_numpy(transform),
+        seconds=read_frame_times(collection.layout.root) if split == "train" else {},
     )
     masks = [shot.photo.mask_path for shot in shots if shot.photo.mask_path is not None]
     return DataparserOutputs(

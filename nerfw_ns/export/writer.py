@@ -10,6 +10,7 @@ from nerfstudio.data.scene_box import OrientedBox
 
 from nerfw_ns.errors import InputError
 from nerfw_ns.export import page
+from nerfw_ns.export.cameras import placed_cameras
 from nerfw_ns.export.coordinates import Frame, input_frame, upright_frame
 from nerfw_ns.export.glb import write_glb
 from nerfw_ns.export.mesh import fuse_depth, view_directions
@@ -71,7 +72,7 @@ def _write_mesh(
         views = [without_false_sky(view) for view in views]
     mesh = fuse_depth(views, effort.cells, effort.faces, crop)
     uv, texture = bake_texture(model, mesh, view_directions(mesh, views), look, effort.texture)
-    write_glb(path, mesh.vertices[mesh.faces].numpy(), uv.numpy(), texture, frame)
+    write_glb(path, mesh.vertices[mesh.faces].numpy(), uv.numpy(), texture, frame, placed_cameras(model, frame))
 
 
 def _frame(model: WildModel, kind: str, coordinates: Coordinates | None) -> Frame:

@@ -65,16 +65,17 @@ class Referee:
         """By how much each match's rays miss each other, as a share of the photo's side."""
         images = [self._model.image(photo) for photo in pair]
         places = [self.seen(photo).places[matches[:, side]] for side, photo in enumerate(pair)]
-        rays = np.array([image.camera.cam_ray_from_img(at) for image, at in zip(images, places, strict=True)])
+        cameras = [self._model.camera(image.camera_id) for image in images]
+        rays = np.array([camera.cam_ray_from_img(at) for camera, at in zip(cameras, places, strict=True)])
         poses = np.array([image.cam_from_world().inverse().matrix() for image in images])
-        return np.nan_to_num(meet(rays, poses).misses, nan=1) / max(_field(image.camera) for image in images)
+        return np.nan_to_num(meet(rays, poses).misses, nan=1) / max(map(_field, cameras))
 
     def agrees(self, pair: Pair) -> bool:
         matches = self._store.read_two_view_geometry(*pair).inlier_matches
         return bool(np.median(self.misses(pair, matches[:: len(matches) // 32 + 1])) < _LIMITS.miss)
 
     def are_strangers(self, pair: Pair) -> bool:
-        """Whether the poses say that two photos show the same from the same side, and yet they share next to nothing."""
+        """Whether the poses say that two photos show the same from one side, and yet they share next to nothing."""
         images = [self._model.image(photo) for photo in pair]
         seen = [{spot.point3D_id for spot in image.get_observation_points2D()} for image in images]
         expected = min(self._in_view(seen[0], *images), self._in_view(seen[1], *images[::-1]))
@@ -84,8 +85,9 @@ class Referee:
 
     def _in_view(self, ids: set[int], own: pycolmap.Image, other: pycolmap.Image) -> int:
         """How many of one photo's points the other would find too."""
+        camera = self._model.camera(other.camera_id)
         points = np.reshape([self._model.point3D(point).xyz for point in ids], (-1, 3))
-        places = other.camera.img_from_cam(other.cam_from_world() * points) / np.array(self.seen(other.image_id).size)
+        places = camera.img_from_cam(other.cam_from_world() * points) / np.array([camera.width, camera.height])
         distances = np.linalg.norm(points - own.projection_center(), axis=1)
         near = np.linalg.norm(own.projection_center() - other.projection_center()) < _LIMITS.same_side * distances
         return np.count_nonzero(near & ((places > 0) & (places < 1)).all(axis=1))
@@ -129,7 +131,7 @@ def agreeing_groups(store: pycolmap.Database, model: pycolmap.Reconstruction) ->
         if referee.photos.issuperset(pair):
             turns += [
                 (strength, True, pair, agrees),
-                (strength * _LIMITS.doubt, False, pair, lambda it: not agrees(it)),
+                (strength * _LIMITS.doubt, False, pair, lambda pair: not agrees(pair)),
             ]
     groups, foes = {photo: {photo} for photo in referee.photos}, defaultdict(set)
     for _, joins, (first, second), holds in sorted(turns, key=lambda turn: turn[:3], reverse=True):

@@ -14,25 +14,23 @@ from nerfw_ns.preparation.verdict import COPY_OF
 
 
 def duplicates_among(photos: Sequence[Copy], threads: int) -> dict[str, str]:
-    """By name, why a photo is left out. Of several copies, that with a mask or the most detail stays."""
+    """By name, why a photo is left out. Of several copies, that with a mask, colour or the most detail stays."""
 
-    def rank(photo: Copy) -> tuple[bool, int, int, int]:
-        pixels = photo.size[0] * photo.size[1]
-        return not photo.mask_path.is_file(), -pixels, -photo.path.stat().st_size, len(photo.original.name)
-
-    ranked = sorted(photos, key=rank)
+    def glance(photo: Copy) -> tuple[tuple[int, ...], np.ndarray]:
+        small, pixels = load_preview(photo.path, 1, 8 * LIKENESS.outline_side), photo.size[0] * photo.size[1]
+        merits = photo.mask_path.is_file(), bool(np.any(small[..., 0] != small[..., 2])), pixels
+        return (*merits, photo.original.path.stat().st_size, -len(photo.original.name)), outline(small)
 
     @lru_cache(64)
     def picture(at: int) -> Picture:
-        return load_preview(ranked[at].path, 1, 3 * LIKENESS.side)
+        return load_preview(photos[order[at]].path, 1, 3 * LIKENESS.side)
 
-    def outline_of(photo: Copy) -> np.ndarray:
-        return outline(load_preview(photo.path, 1, 8 * LIKENESS.outline_side))
-
-    outlines = []
-    with ThreadPoolExecutor(min(threads, 8)) as pool, progress_bar("Looking for copies", len(ranked)) as report:
-        for each in pool.map(outline_of, ranked):
-            outlines.append(each)
-            report(len(outlines))
-        copies = find_copies(np.array(outlines), picture) if ranked else {}
-    return {ranked[copy].original.name: COPY_OF + ranked[first].original.name for copy, first in copies.items()}
+    glances = []
+    with ThreadPoolExecutor(min(threads, 8)) as pool, progress_bar("Looking for copies", len(photos)) as report:
+        for each in pool.map(glance, photos):
+            glances.append(each)
+            report(len(glances))
+        order = sorted(range(len(photos)), key=lambda at: glances[at][0], reverse=True)
+        copies = find_copies(np.array([glances[at][1] for at in order]), picture)
+    names = [photos[at].original.name for at in order]
+    return {names[copy]: COPY_OF + names[first] for copy, first in copies.items()}

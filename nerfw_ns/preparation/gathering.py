@@ -1,7 +1,6 @@
 """The photos of all sources under one set of names, with frames in the place of each video."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from nerfw_ns.preparation.contents import find_photos
 from nerfw_ns.preparation.intake import Original
 from nerfw_ns.preparation.progress import say
 from nerfw_ns.preparation.sources import list_files
-from nerfw_ns.preparation.suffixes import VIDEO_SUFFIXES, suffix_of, twins_among
+from nerfw_ns.preparation.suffixes import VIDEO_SUFFIXES, as_counted, suffix_of, twins_among
 
 
 def gather(
@@ -35,7 +34,7 @@ def gather(
         rejected |= {prefix + name: reason for name, reason in unusable.items()}
     if twins := twins_among(list(files)):
         say(f"Left out {counted(len(twins), 'file')} that a camera saved beside the same shot: {some(twins, 3)}.")
-    kept = [files[name] for name in sorted(files.keys() - twins, key=_as_counted)]
+    kept = [files[name] for name in sorted(files.keys() - twins, key=as_counted)]
     originals, videos = ([f for f in kept if (suffix_of(f.name) in VIDEO_SUFFIXES) == kind] for kind in (False, True))
     if frames is not None and not videos:
         raise InputError(f"--frames is for videos, and there is none in {some(labels)}. Leave it out.")
@@ -62,11 +61,6 @@ def _frames_of(video: Original, folders: set[str], scratch: Path, count: int | N
     folder = _unique(os.path.splitext(video.name)[0], folders)
     stem = f"{folder}/{os.path.basename(folder)}"
     return [Original(f"{stem}_{number:06}.jpg", file, None, seconds) for number, (file, seconds) in frames.items()]
-
-
-def _as_counted(name: str) -> tuple[str, str]:
-    """So that frame9 comes before frame10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
 
 
 def _unique(name: str, taken: set[str]) -> str:

@@ -84,13 +84,13 @@ def take_in(originals: Sequence[Original], folder: Path, threads: int) -> tuple[
     return copies, rejected
 
 
-def scene_names(copies: Sequence[Copy]) -> list[str]:
+def scene_names(copies: Sequence[Copy], converted: bool = True) -> list[str]:
     """Each photo's own name, changed only to fit its new format, to be valid text, or to differ from another's."""
     names, taken = [], set()
     for copy in copies:
         name = re.sub(r"[\x00-\x1f\\\ufffd]", "_", os.fsencode(copy.original.name).decode(errors="replace"))
         stem, suffix = os.path.splitext(name)
-        if suffix.lower() not in _SUFFIXES["PNG" if copy.path.suffix == ".png" else "JPEG"]:
+        if converted and suffix.lower() not in _SUFFIXES["PNG" if copy.path.suffix == ".png" else "JPEG"]:
             suffix = copy.path.suffix
         name, attempt = stem + suffix, 1
         while fold(name) in taken:

@@ -30,8 +30,8 @@ class Optics:
     """That is judged by at least so many of its points."""
     flicker: float = 0.03
     """The pace of a zoom changes by less than this share of the focal length from one frame to the next."""
-    zoom_slack: float = 1.0
-    """A photo accepts a focal length that moves its points by less than this multiple of its error."""
+    zoom_slack: float = 0.75
+    """A photo accepts a focal length that moves its points by less than this share of its error."""
 
 
 _LIMITS = Optics()
@@ -105,7 +105,7 @@ def zooms_differ(model: pycolmap.Reconstruction) -> bool:
 def zoom_flickers(model: pycolmap.Reconstruction, frames: Sequence[int]) -> bool:
     """No hand zooms in and out from one frame of a video to the next. Such lenses make up for some other fault."""
     ordinary = {photo for photo, image in model.images.items() if image.camera.is_perspective_pinhole()}
-    zooms = np.log([model.image(frame).camera.focal_length for frame in frames if frame in ordinary])
+    zooms = np.log([_lens(model, frame).focal_length for frame in frames if frame in ordinary])
     return len(zooms) > 2 and np.median(np.abs(np.diff(zooms, 2))) > _LIMITS.flicker
 
 
@@ -170,6 +170,10 @@ def _with_lenses(
     return other
 
 
+def _lens(model: pycolmap.Reconstruction, photo: int) -> pycolmap.Camera:
+    return model.camera(model.image(photo).camera_id)
+
+
 def _sights(
     model: pycolmap.Reconstruction, photo: int
 ) -> tuple[Float[np.ndarray, "sight 2"], Float[np.ndarray, "sight 3"]]:
@@ -181,7 +185,7 @@ def _sights(
 def _error(model: pycolmap.Reconstruction, photo: int) -> float:
     """The median distance in pixels between the photo's features and where their points are projected."""
     image, (places, points) = model.image(photo), _sights(model, photo)
-    misses = np.asarray(image.camera.img_from_cam(image.cam_from_world() * points)) - places
+    misses = np.asarray(_lens(model, photo).img_from_cam(image.cam_from_world() * points)) - places
     return float(np.median(np.nan_to_num(np.linalg.norm(misses, axis=1), nan=1e3))) + 1e-3
 
 
@@ -194,4 +198,4 @@ def _zoom_effect(model: pycolmap.Reconstruction, photo: int) -> float:
     down = [y, nothing, near, -y * near, -1 - y * y, x * y, x]
     zoom, *pose = np.concatenate([across, down], axis=1)
     left = zoom - np.linalg.lstsq(np.transpose(pose), zoom, rcond=None)[0] @ pose
-    return image.camera.focal_length * float(np.median(np.hypot(*left.reshape(2, -1)))) + 1e-9
+    return _lens(model, photo).focal_length * float(np.median(np.hypot(*left.reshape(2, -1)))) + 1e-9

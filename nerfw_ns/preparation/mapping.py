@@ -20,7 +20,7 @@ SNAPSHOT_SECONDS = 60.0
 PHOTOS_A_SHARED_LENS = 4
 """With so many photos to a lens on average, the lenses are well determined."""
 _FEW_ASTRAY = 0.15
-"""A repeating pattern can mislead a photo that is placed before its true neighbours. Up to this share are placed again."""
+"""A repeating pattern can mislead a photo placed before its true neighbours. Up to this share are placed again."""
 _FEWEST_SHARED = 6
 """Points by which one photo holds another in place."""
 

@@ -14,8 +14,10 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
+from nerfw_ns.messages import counted
 from nerfw_ns.preparation.intake import Copy
-from nerfw_ns.preparation.layers import Pixels, kept_pixels, write_layer
+from nerfw_ns.preparation.layers import Layer, Pixels, kept_pixels, layer_path, write_layer
+from nerfw_ns.preparation.progress import say
 
 Map = Float[np.ndarray, "height width"]
 
@@ -87,6 +89,16 @@ def mask_overlays(photos: Sequence[Copy]) -> Marked:
     return marked
 
 
+def report_overlays(photos: Sequence[Copy], layers: Sequence[Layer]) -> bool:
+    """Say so, and return true, if any of the photos has one of the layers."""
+    if count := sum(any(layer_path(photo.path, layer).exists() for layer in layers) for photo in photos):
+        say(
+            f"Something is fixed in the frame of {counted(count, 'photo')}, such as bars, a caption or a logo. "
+            "It is black in masks/, and is not trained on."
+        )
+    return count > 0
+
+
 def find_overlay(pictures: Sequence[Map]) -> Overlay:
     """From grey pictures of one size, which are NaN where they are masked."""
     total = np.zeros((7, *pictures[0].shape), np.float32)
@@ -136,7 +148,7 @@ def _marks(u: Map, v: Map, least: float) -> Pixels:
 
 
 def _covers(calm: Pixels, outlines: Pixels, brightness: Map, change: Map) -> Pixels:
-    """A cover reaches the frame's edge. So does the sky over a steady horizon, which is bright, and never quite still."""
+    """A cover reaches the frame's edge. So may the sky, but it is bright, and not quite still."""
     walls = _grown(outlines, 1)
     count, parts, boxes, _ = cv2.connectedComponentsWithStats((calm & ~walls).astype(np.uint8), connectivity=4)
     rims = cv2.dilate(parts.astype(np.float32), _square(1)).astype(int) * (parts == 0)

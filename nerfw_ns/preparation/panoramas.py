@@ -65,7 +65,8 @@ def cut(picture: np.ndarray, panorama: pycolmap.Camera) -> Iterator[tuple[str, n
 
 def with_faces(model: pycolmap.Reconstruction, names: dict[int, dict[str, str]]) -> pycolmap.Reconstruction:
     """A copy with six photos in the place of each panorama. `names` has theirs, by the panorama's id."""
-    other, moved, turns = pycolmap.Reconstruction(), {}, face_turns()
+    other, turns = pycolmap.Reconstruction(), face_turns()
+    moved: dict[tuple[int, int], pycolmap.TrackElement] = {}
     for camera in model.cameras.values():
         other.add_camera_with_trivial_rig(face_lens(camera) if camera.is_spherical() else camera)
     for photo, image in sorted(model.images.items()):

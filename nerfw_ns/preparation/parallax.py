@@ -22,7 +22,7 @@ class Evidence:
     used_matches: int = 60
     moving_share: float = 1 / 3
     least_parallax: float = 0.003
-    """That share of a pair's matches must miss by this share of the photo's side. Noise and rolling shutters do less."""
+    """That share of a pair's matches must miss by this share of the photo's side. Noise and compression do less."""
 
 
 _LIMITS = Evidence()
@@ -35,7 +35,7 @@ def holds_depth(database: Path) -> bool:
     """True too if hardly any photos match, as nothing is known then."""
     with pycolmap.Database.open(database) as store:
         links = read_links(store)
-        least = min(_LIMITS.fewest_matches, np.median([*links.values(), np.inf]))
+        least = min(_LIMITS.fewest_matches, float(np.median([*links.values(), np.inf])))
         pairs, deep = [pair for pair, count in links.items() if count >= least], 0
         for pair in np.random.default_rng(0).permutation(pairs)[: _LIMITS.tried_pairs].tolist():
             matches = store.read_two_view_geometry(*pair).inlier_matches

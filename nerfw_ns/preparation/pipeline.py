@@ -11,6 +11,7 @@ from nerfw_ns.errors import InputError
 from nerfw_ns.files import discard, move, staged_file
 from nerfw_ns.messages import some
 from nerfw_ns.preparation.contents import has_poses, unwrap
+from nerfw_ns.preparation.converters import find_export
 from nerfw_ns.preparation.progress import say, track
 from nerfw_ns.preparation.sources import Source, fetch, list_files, open_source
 from nerfw_ns.preparation.stripping import stripped
@@ -57,14 +58,22 @@ def _build(sources: Sequence[Source], scratch: Path, feature_size: int, frames: 
     for number, source in enumerate(sources):
         home = scratch / f"source-{number}" if number else scratch
         home.mkdir(exist_ok=True)
-        roots.append(root := unwrap(fetch(source, home)))
-        if root.is_dir() and has_poses(names := list_files(root)):
-            if len(sources) > 1 or frames is not None:
-                raise InputError(
-                    f"{source.label} has poses already, so it takes no other source and no --frames. "
-                    "To pose its photos anew, give their folder."
-                )
+        roots.append(root := unwrap(fetched := fetch(source, home)))
+        if not root.is_dir():
+            continue
+        posed = has_poses(names := list_files(root))
+        export = None if posed else find_export(fetched)
+        if (posed or export) and (len(sources) > 1 or frames is not None):
+            raise InputError(
+                f"{source.label} has poses already, so it takes no other source and no --frames. "
+                "To pose its photos anew, give a folder that holds only them."
+            )
+        if posed:
             return _keep_poses(source, root, names, scratch)
+        if export:
+            from nerfw_ns.preparation.importing import import_export
+
+            return import_export(export, source.label, scratch)
     labels = [source.label for source in sources]
     _require_pycolmap(labels[0])
     from nerfw_ns.preparation.posing import pose_sources

@@ -213,10 +213,11 @@ class Placing:
             return models
         if len(groups := self._agreeing(models[0])) > 1:
             say("Some poses contradict what the photos share, as happens where two sides look alike. Trying again.")
+            least = _RETRIES.most_kept * models[0].num_reg_images()
             for other in self._unfolded():
-                if len((parts := self._agreeing(other[0]))[0]) >= _RETRIES.most_kept * models[0].num_reg_images():
-                    if len(parts[0]) >= len(groups[0]):
-                        models, groups = other, parts
+                parts = self._agreeing(other[0])
+                if len(parts[0]) >= max(len(groups[0]), least):
+                    models, groups = other, parts
         dropped = agreement.visitors(self._database, groups[0]).union(*groups[1:])
         self.disagreeing = {name for name, photo in self._ids.items() if photo in dropped}
         drop_photos(models[0], dropped)

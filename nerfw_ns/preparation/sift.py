@@ -52,7 +52,7 @@ def find_features(path: Path, feature_size: int, count: int, faint: bool = False
     mask = None if kept is None else cv2.erode(kept.astype(np.uint8), _MASK_MARGIN)
     most = count if mask is None else 4 * count  # OpenCV picks the strongest before it applies the mask.
     for contrast in (_CONTRAST, _FAINT_CONTRAST)[faint:]:
-        found, histograms = cv2.SIFT.create(most, 3, contrast).detectAndCompute(grey, mask)  # type: ignore[call-overload]
+        found, histograms = cv2.SIFT.create(most, 3, contrast).detectAndCompute(grey, mask)  # type: ignore[arg-type]
         if len(found) >= count / 4:
             break
     if not found:

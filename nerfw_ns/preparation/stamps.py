@@ -41,6 +41,19 @@ _LIMITS = Stillness()
 
 def mask_stamps(database: Path, photos: Sequence[Copy]) -> Marked:
     """Write the layer `stamp`, for photos that have none yet."""
+    places, marked = _fixed_features(database), Marked([], [])
+    for photo in (photo for photo in photos if len(places.get(photo.path.name, ())) >= _LIMITS.features):
+        stamp = _boxes_round(places[photo.path.name], photo.size)
+        if stamp.mean() > _LIMITS.backdrop:
+            marked.unmoved.append(photo)
+        elif stamp.any() and not layer_path(photo.path, "stamp").exists():
+            write_layer(photo.path, "stamp", stamp)
+            marked.masked.append(photo)
+    return marked
+
+
+def _fixed_features(database: Path) -> dict[str, Float[np.ndarray, "feature 2"]]:
+    """Where they are, by the photo's name."""
     votes: dict[int, Counter[int]] = defaultdict(Counter)
     with pycolmap.Database.open(database) as store:
         seen = lru_cache(256)(lambda photo: sighting(store, photo))
@@ -65,16 +78,7 @@ def mask_stamps(database: Path, photos: Sequence[Copy]) -> Marked:
                 known = np.isin(still[:, 0], proven.get(pair[0], [])) | np.isin(still[:, 1], proven.get(pair[1], []))
                 for photo, rows in zip(pair, still[known].T, strict=True):
                     fixed[photo].update(rows.tolist())
-        places = {store.read_image(photo).name: seen(photo).places[list(rows)] for photo, rows in fixed.items()}
-    marked = Marked([], [])
-    for photo in (photo for photo in photos if len(places.get(photo.path.name, ())) >= _LIMITS.features):
-        stamp = _boxes_round(places[photo.path.name], photo.size)
-        if stamp.mean() > _LIMITS.backdrop:
-            marked.unmoved.append(photo)
-        elif stamp.any() and not layer_path(photo.path, "stamp").exists():
-            write_layer(photo.path, "stamp", stamp)
-            marked.masked.append(photo)
-    return marked
+        return {store.read_image(photo).name: seen(photo).places[list(rows)] for photo, rows in fixed.items()}
 
 
 def _boxes_round(places: Float[np.ndarray, "feature 2"], size: tuple[int, int]) -> Pixels:

@@ -1,6 +1,7 @@
-"""Which files are pictures or videos, by their names."""
+"""Which files are pictures or videos, and in what order, by their names."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
@@ -15,6 +16,11 @@ MEDIA_SUFFIXES = PICTURE_SUFFIXES | VIDEO_SUFFIXES
 
 def suffix_of(name: str) -> str:
     return PurePosixPath(name).suffix.lower()
+
+
+def as_counted(name: str) -> tuple[str, str]:
+    """A key by which frame9 comes before frame10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
 
 
 def twins_among(names: Sequence[str]) -> list[str]:

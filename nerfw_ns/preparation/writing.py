@@ -13,12 +13,15 @@ import pycolmap
 from PIL import Image
 
 from nerfw_ns.capture.collection import read_collection
+from nerfw_ns.capture.copies import twin_notes
 from nerfw_ns.capture.frame_times import TIMES_FILE
 from nerfw_ns.capture.splits import write_split
+from nerfw_ns.files import new_path
 from nerfw_ns.messages import counted
 from nerfw_ns.preparation import panoramas
 from nerfw_ns.preparation.intake import Copy, scene_names
-from nerfw_ns.preparation.layers import Layer, kept_pixels, layer_path
+from nerfw_ns.preparation.layers import Layer, kept_pixels
+from nerfw_ns.preparation.overlays import report_overlays
 from nerfw_ns.preparation.progress import say, track
 from nerfw_ns.preparation.verdict import write_unplaced
 
@@ -32,12 +35,7 @@ def write_scene(
     _colour_points(model, placed[0].path.parent)
     images = {image.name: image for image in model.images.values()}
     overlays: list[Layer] = ["fixed", "stamp", "distant"] if _cameras_turn(model) else ["fixed", "stamp"]
-    if marked := [photo for photo in placed if any(layer_path(photo.path, layer).exists() for layer in overlays)]:
-        say(
-            f"Something is fixed in the frame of {counted(len(marked), 'photo')}, such as bars, a caption or a logo. "
-            "It is black in masks/, and is not trained on."
-        )
-    any_masks = bool(marked) or any(photo.mask_path.is_file() for photo in placed)
+    any_masks = report_overlays(placed, overlays) or any(photo.mask_path.is_file() for photo in placed)
     outputs = [(photo, face) for photo in placed for face in (panoramas.FACES if photo.panorama else [""])]
     names: dict[Copy, dict[str, str]] = defaultdict(dict)
     for (photo, face), name in zip(outputs, scene_names([_as_face(*output) for output in outputs]), strict=True):
@@ -51,14 +49,14 @@ def write_scene(
         if photo.panorama:
             with Image.open(photo.path) as whole:
                 for face, pixels in panoramas.cut(np.asarray(whole), image.camera):
-                    Image.fromarray(pixels).save(_new(scene / "images" / own[face]), quality=97, subsampling=0)
+                    Image.fromarray(pixels).save(new_path(scene / "images" / own[face]), quality=97, subsampling=0)
         else:
             image.name = own[""]
-            _link(photo.path, _new(scene / "images" / image.name))
+            _link(photo.path, new_path(scene / "images" / image.name))
         for face, pixels in (
             (panoramas.cut(mask, image.camera) if photo.panorama else [("", mask)]) if any_masks else ()
         ):
-            Image.fromarray((pixels > 127) * np.uint8(255)).save(_new(scene / "masks" / f"{own[face]}.png"))
+            Image.fromarray((pixels > 127) * np.uint8(255)).save(new_path(scene / "masks" / f"{own[face]}.png"))
     if cut := {images[photo.path.name].image_id: names[photo] for photo in placed if photo.panorama}:
         say(f"Cut {counted(len(cut), 'panorama')} into six views each.")
         model = panoramas.with_faces(model, cut)
@@ -70,7 +68,9 @@ def write_scene(
     if times := {name: photo.original.seconds for photo in frames for name in names[photo].values()}:
         (scene / TIMES_FILE).write_text(json.dumps(times, indent=1))
     # Reading the scene back proves that the model was written whole, and keeps suspect photos out of the test split.
-    split = read_collection(scene).listed
+    split = (collection := read_collection(scene)).listed
+    for note in twin_notes(collection.twins):
+        say(note)
     write_split(scene / "split.tsv", split.train, split.test)
 
 
@@ -98,11 +98,6 @@ def _colour_points(model: pycolmap.Reconstruction, photos: Path) -> None:
         columns, rows = (np.clip([place for _, place in points], 0, size - 1) * scale).astype(int).T
         for (point, _), colour in zip(points, pixels[rows, columns], strict=True):
             point.color = colour
-
-
-def _new(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
 
 
 def _link(file: Path, target: Path) -> None:
