@@ -119,8 +119,8 @@ def _as_crops(first: Picture, second: Picture) -> tuple[Picture, Picture] | None
     matches = cv2.BFMatcher(crossCheck=True).match(ours, theirs) if here and there else ()
     if len(matches) < 10:
         return None
-    places = np.array([(here[match.queryIdx].pt, there[match.trainIdx].pt) for match in matches], np.float32)
-    forward, _ = cv2.estimateAffinePartial2D(places[:, 0], places[:, 1], ransacReprojThreshold=1.5)
+    places = np.array([[here[it.queryIdx].pt for it in matches], [there[it.trainIdx].pt for it in matches]], np.float32)
+    forward, _ = cv2.estimateAffinePartial2D(places[0], places[1], ransacReprojThreshold=1.5)
     if forward is None:
         return None
     for part, whole, move in ((first, second, forward), (second, first, cv2.invertAffineTransform(forward))):

@@ -8,6 +8,7 @@ import shutil
 import sys
 import time
 from datetime import timedelta
+from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -19,7 +20,9 @@ from nerfw_ns.capture.collection import Collection
 from nerfw_ns.engine.budget import Budget
 from nerfw_ns.engine.pipeline import LOGGED_SIDE, NerfwPipeline
 from nerfw_ns.engine.run_settings import RunSettings
-from nerfw_ns.messages import counted
+from nerfw_ns.messages import counted, some
+from nerfw_ns.rendering.progress import with_progress
+from nerfw_ns.report.misfits import disagreeing_photos
 
 _LINES = 10
 """Of progress that stay on the screen, unless they would be further apart than `_QUIET_SECONDS`."""
@@ -28,6 +31,8 @@ _RECORDS = 8
 """Of the history, over which the PSNR that is shown is averaged. One batch's is too noisy to be seen rising."""
 _SCORING_SECONDS = 10
 """After this long, the last message's score makes do with the held-out photos that it has got to."""
+_CHECK_SHARE = 0.1
+"""So does the check of the poses, or after this share of the training's time if that is longer."""
 
 
 def describe(config: RunSettings, pipeline: NerfwPipeline) -> None:
@@ -106,6 +111,21 @@ def score_briefly(pipeline: NerfwPipeline) -> None:
         which = f"{len(scores)} of " * (len(scores) < len(photos)) + counted(len(photos), "held-out photo")
         psnr, ssim = (fmean(row.get(name, math.nan) for row in scores) for name in ("psnr", "ssim"))
         say(f"Score: PSNR {psnr:.2f} dB and SSIM {ssim:.3f} on {which}{shrunk}.")
+
+
+def name_misfits(pipeline: NerfwPipeline, budget: Budget) -> None:
+    count, ends = (
+        len(pipeline.scene.train_names),
+        time.monotonic() + max(_SCORING_SECONDS, _CHECK_SHARE * budget.seconds),
+    )
+    photos = takewhile(lambda _: time.monotonic() < ends, with_progress(range(count), "Checking poses", transient=True))
+    pipeline.eval()
+    if names := disagreeing_photos(pipeline.model, pipeline.pixels, photos):
+        say(
+            f"Warning: the photos beside them contradict {counted(len(names), 'photo')}: {some(names, 30)}. Their poses "
+            "are probably wrong, which leaves scraps in the scene. Leave their rows out of a copy of the run's "
+            "split.tsv, and train anew with that as `nerfw-data --split-file`."
+        )
 
 
 def suggest_commands(config: RunSettings, budget: Budget) -> None:

@@ -191,6 +191,8 @@ class NerfwTrainer(Trainer):
         if self.config.started_by_command:
             with self._aside("Scoring"), self.train_lock:
                 console.score_briefly(self.pipeline)
+            with self._aside("Checking the poses"), self.train_lock:
+                console.name_misfits(self.pipeline, self.budget)
             console.suggest_commands(self.config, self.budget)
         for callback in self.callbacks:
             callback.run_callback_at_location(self.step, TrainingCallbackLocation.AFTER_TRAIN)

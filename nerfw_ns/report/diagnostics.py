@@ -16,14 +16,13 @@ from nerfw_ns.rendering.progress import with_progress
 from nerfw_ns.rendering.views import SOLID, rays_of
 from nerfw_ns.report.baseline import baseline_psnr, nearest_training_photo
 from nerfw_ns.report.coverage import coverage_of, is_thin
+from nerfw_ns.report.misfits import disagreeing_photos
 from nerfw_ns.report.photo_checks import PhotoCheck, check_photo
 from nerfw_ns.report.verdict import Findings, gain_by_doubling
 
 MOST_PHOTOS = 600
 WORST = 5
 """How many of the training photos with the lowest scores are shown, each with its likely cause."""
-STANDS_OUT = 2.0
-"""A photo's pose is suspected only if it scores this many dB below the median."""
 
 
 def evenly_spaced(size: int, count: int) -> list[int]:
@@ -62,8 +61,11 @@ class Diagnostics:
 
     def picture(self, photo: int) -> UInt8[Tensor, "height width 3"]:
         """A training photo, or its thumbnail if it is gone."""
+        return self._masked_picture(photo)[..., :3]
+
+    def _masked_picture(self, photo: int) -> UInt8[Tensor, "height width channel"]:
         pixels = self.pixels(photo)
-        return torch.from_numpy(self.scene.thumbnail(photo)) if pixels is None else pixels[..., :3]
+        return torch.from_numpy(self.scene.thumbnail(photo)) if pixels is None else pixels
 
     def thin_pixels(self, camera: Cameras, outputs: dict[str, Tensor]) -> Bool[Tensor, "height width"]:
         """Of a render."""
@@ -74,14 +76,14 @@ class Diagnostics:
     def findings(self, scores: dict[str, Any] | None, history: list[dict[str, float]]) -> Findings:
         means, cameras = scores["mean"] if scores else {}, self.scene.cameras
         complete = self.baselines and len(self.baselines) == len(self.scene.splits["test"])
-        suspects = [check for check, cause in self.worst if cause in ("pose", "unrelated")]
+        photos = with_progress([check.photo for check in self.checks], "Checking poses", transient=True)
         return Findings(
             psnr=means.get("psnr"),
             ssim=means.get("ssim"),
             baseline=fmean(self.baselines.values()) if complete else None,
             gain=gain_by_doubling(history),
             thin_share=_share(self.coverage.thin),
-            misplaced=[self.scene.names[each.photo] for each in suspects if each.psnr < self.median_psnr - STANDS_OUT],
+            misplaced=disagreeing_photos(self.pipeline.model, self._masked_picture, photos),
             side=int(torch.maximum(cameras.width, cameras.height).median()),
             downscale_factor=self.scene.downscale_factor,
         )

@@ -101,7 +101,9 @@ def match_colours(picture: Picture, seen: Picture, wanted: Picture) -> Picture:
     return goal + gain.clamp(min=0) * (picture - mean)
 
 
-def resize_picture(pixels: UInt8[Tensor, "rows columns 3"], height: int, width: int) -> Picture:
+def resize_picture(
+    pixels: UInt8[Tensor, "rows columns channel"], height: int, width: int
+) -> Float[Tensor, "height width channel"]:
     batch = pixels.permute(2, 0, 1)[None] / 255
     return F.interpolate(batch, (height, width), mode="bilinear", antialias=True)[0].permute(1, 2, 0)
 

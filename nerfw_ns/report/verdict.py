@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nerfw_ns.messages import some
+
 
 @dataclass(frozen=True)
 class VerdictLimits:
@@ -78,7 +80,9 @@ def advice(found: Findings) -> list[str]:
     """The most promising first."""
     steps = []
     if found.misplaced:
-        steps.append("Look at the photos under “Worst photos” whose poses seem wrong. Pose them again, or remove them.")
+        steps.append(
+            f"The poses of these photos seem wrong: {some(found.misplaced, 30)}. Pose them again, or remove them."
+        )
     if found.gain is None or found.gain >= LIMITS.level_gain:
         steps.append("Train for longer, with a larger --max-minutes. The run had not levelled off.")
     if found.thin_share >= LIMITS.thin_share:
