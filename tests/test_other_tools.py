@@ -95,7 +95,7 @@ def test_training_starts_without_a_ply_reader(tmp_path, monkeypatch):
     "lens", [{"latlong": True}, {"equirectangular": True}, {"camera_model": "spherical"}, {"camera_type": "PANO"}]
 )
 def test_panoramas_are_refused_by_name(tmp_path, lens):
-    with pytest.raises(InputError, match=r"360° panoramas.*--images-per-equirect"):
+    with pytest.raises(InputError, match=r"360° panoramas.*nerfw prepare"):
         read_collection(ROOM.write_json(tmp_path, **lens))
 
 

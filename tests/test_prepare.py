@@ -19,7 +19,7 @@ from nerfw_ns.capture.photos import load_photo
 from nerfw_ns.cli.prepare import Prepare
 from nerfw_ns.engine.runs import open_run
 from nerfw_ns.errors import InputError
-from nerfw_ns.preparation import mapping, placing, sift
+from nerfw_ns.preparation import lenses, mapping, sift
 from nerfw_ns.preparation.intake import Copy, Original, scene_names, take_in
 from nerfw_ns.preparation.pairs import PAIRS_PER_PHOTO, select_pairs
 from nerfw_ns.preparation.workspace import WORK_FOLDER
@@ -128,7 +128,7 @@ def test_only_what_most_of_a_folder_agrees_on_shares_a_lens(tmp_path):
     copies = [Copy(Original(name, tmp_path, None), tmp_path / f"{name[2]}.jpg", shots[name][:2]) for name in shots]
     for copy in copies:
         Image.new("RGB", copy.size).save(copy.path, exif=focal_exif(shots[copy.original.name][2]))
-    assert sorted(placing.same_lens(copies)) == [["0.jpg", "1.jpg"], ["2.jpg"]]
+    assert sorted(lenses.same_lens(copies)) == [["0.jpg", "1.jpg"], ["2.jpg"]]
 
 
 def test_photos_as_people_save_them(door, tmp_path):

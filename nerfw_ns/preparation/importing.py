@@ -38,7 +38,7 @@ def import_export(export: Export, label: str, scratch: Path) -> Path:
         except UnreadablePhotoError as error:
             unplaced[original.name] = error.reason
     mask_overlays(copies)
-    report_overlays(copies, ["fixed"])
+    report_overlays(copies, ["fixed"], {})
 
     paths = {copy: Path("images", name) for copy, name in zip(copies, scene_names(copies, False), strict=True)}
     for copy, path in paths.items():

@@ -5,13 +5,13 @@ such as a caption. A part of the frame in which no detail passes, and which a la
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from PIL import Image
 
 from nerfw_ns.messages import counted
@@ -20,6 +20,8 @@ from nerfw_ns.preparation.layers import Layer, Pixels, kept_pixels, layer_path, 
 from nerfw_ns.preparation.progress import say
 
 Map = Float[np.ndarray, "height width"]
+Box = tuple[int, int, int, int]
+"""Left, top, right and bottom."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Persistence:
     faint_edge: float = 2.0
     """A weaker gradient counts for less."""
     dead: float = 0.1
-    """Gradients in a bar stay below this, and those in a sky do not."""
+    """Gradients in a bar vary by less, and those in a sky, which is also bright, by more."""
     lasting: tuple[float, float] = (0.9, 0.7)
     """An edge lasts if the photos agree so well on its direction, from 0 to 1: the fewest photos, and the most."""
     straight: float = 0.3
@@ -51,6 +53,9 @@ class Persistence:
     """This share of a cover's outline is a lasting edge."""
     least_cover: float = 0.002
     """Of the frame."""
+    widest_bar: float = 0.4
+    calm_bar: float = 0.5
+    """A bar takes up at most the first share of the frame, and at least the second share of it is calm."""
     backdrop: float = 0.4
     """If marks take up this share of the frame, they are the place, and the camera stands still."""
 
@@ -89,12 +94,24 @@ def mask_overlays(photos: Sequence[Copy]) -> Marked:
     return marked
 
 
-def report_overlays(photos: Sequence[Copy], layers: Sequence[Layer]) -> bool:
-    """Say so, and return true, if any of the photos has one of the layers."""
-    if count := sum(any(layer_path(photo.path, layer).exists() for layer in layers) for photo in photos):
+def between_bars(photo: Copy) -> Box | None:
+    """None unless whole rows or columns at the photo's edge are fixed."""
+    kept = kept_pixels(photo.path, photo.size, ["fixed"])
+    box = None if kept is None else Image.fromarray(kept).getbbox()
+    return None if box == (0, 0, *photo.size) else box
+
+
+def report_overlays(photos: Sequence[Copy], layers: Sequence[Layer], boxes: Mapping[Copy, Box]) -> bool:
+    """Say so, and return true, if one of the layers covers a part of a photo. Some are cropped to their boxes."""
+    count = 0
+    for photo in photos:
+        if (kept := kept_pixels(photo.path, photo.size, layers)) is not None:
+            left, top, right, bottom = boxes.get(photo, (0, 0, *photo.size))
+            count += not kept[top:bottom, left:right].all()
+    if count:
         say(
-            f"Something is fixed in the frame of {counted(count, 'photo')}, such as bars, a caption or a logo. "
-            "It is black in masks/, and is not trained on."
+            f"Something is fixed in the frame of {counted(count, 'photo')}, such as a caption, a logo or a bonnet. "
+            "It is black in masks/, and is not trained on. Scores still count it."
         )
     return count > 0
 
@@ -114,9 +131,11 @@ def find_overlay(pictures: Sequence[Map]) -> Overlay:
     calm = change < _LIMITS.calm * np.quantile(change[::4, ::4], 0.8)
     # A bonnet is darker than the road in one photo and brighter in the next, so an outline's sign does not count.
     lasting = float(np.interp(len(pictures), _LIMITS.photos, _LIMITS.lasting))
-    lines = (_lines(-upright) | _lines(upright.T).T) & (square > _LIMITS.dead**2)
-    outlines = (cv2.magnitude(upright, slanted) > lasting) | lines
-    covers = _covers(calm, outlines, np.nan_to_num(pictures[0]), change)
+    brightness = np.nan_to_num(np.mean(pictures[::4], axis=0))
+    skylike = (brightness > brightness.mean()) & (change > _LIMITS.dead)
+    covers = _covers(calm, cv2.magnitude(upright, slanted) > lasting, skylike)
+    covers[_bars(-upright, calm, skylike)] = True
+    covers[:, _bars(upright.T, calm.T, np.zeros_like(calm.T))] = True
     marks = _marks(u * ~covers, v * ~covers, lasting)
     count, parts = cv2.connectedComponents(marks.astype(np.uint8))
     around = cv2.dilate(parts.astype(np.float32), _square(_LIMITS.windows[0])).astype(int) * ~(marks | covers)
@@ -124,11 +143,19 @@ def find_overlay(pictures: Sequence[Map]) -> Overlay:
     return Overlay(covers | (marks & ~quiet[parts]), marks & quiet[parts], (marks & ~covers).mean() > _LIMITS.backdrop)
 
 
-def _lines(level: Map) -> Pixels:
-    """The rows along which level edges last far better than in the rows nearby."""
+def _bars(level: Map, calm: Pixels, skylike: Pixels) -> Bool[np.ndarray, " row"]:
+    """The calm rows beyond a straight edge. `level` is how well level edges last. A bar may hold subtitles."""
     rows = np.pad(level.mean(axis=1), 4)
-    beside = np.maximum(rows[:-8], rows[8:]).clip(min=0)
-    return np.broadcast_to((rows[4:-4] > _LIMITS.straight + beside)[:, None], level.shape)
+    straight = rows[4:-4] > _LIMITS.straight + np.maximum(rows[:-8], rows[8:]).clip(min=0)
+    reach, widths = int(_LIMITS.widest_bar * len(calm)), []
+    for ends, shares in ((straight, calm.mean(axis=1)), (straight[::-1], calm.mean(axis=1)[::-1])):
+        # The edge itself is not calm, and may be all that there is of a thin border.
+        inside = np.cumsum(shares[:reach]) >= _LIMITS.calm_bar * (np.arange(reach) - _LIMITS.margin)
+        widths.append(np.flatnonzero(ends[:reach] & inside).max(initial=-_LIMITS.margin) + _LIMITS.margin)
+    top, bottom = widths
+    if top and abs(top - bottom) > _LIMITS.margin and skylike[:top].mean() > 0.5:
+        top = 0
+    return (np.arange(len(calm)) < top) | (np.arange(len(calm))[::-1] < bottom)
 
 
 def _marks(u: Map, v: Map, least: float) -> Pixels:
@@ -147,8 +174,8 @@ def _marks(u: Map, v: Map, least: float) -> Pixels:
     return _grown(joined[reach:-reach, reach:-reach] > 0, _LIMITS.margin)
 
 
-def _covers(calm: Pixels, outlines: Pixels, brightness: Map, change: Map) -> Pixels:
-    """A cover reaches the frame's edge. So may the sky, but it is bright, and not quite still."""
+def _covers(calm: Pixels, outlines: Pixels, skylike: Pixels) -> Pixels:
+    """A cover reaches the frame's edge. So does the sky above a steady horizon."""
     walls = _grown(outlines, 1)
     count, parts, boxes, _ = cv2.connectedComponentsWithStats((calm & ~walls).astype(np.uint8), connectivity=4)
     rims = cv2.dilate(parts.astype(np.float32), _square(1)).astype(int) * (parts == 0)
@@ -156,13 +183,7 @@ def _covers(calm: Pixels, outlines: Pixels, brightness: Map, change: Map) -> Pix
     covers &= boxes[:, cv2.CC_STAT_AREA] > _LIMITS.least_cover * calm.size
     covers &= np.isin(np.arange(count), np.concatenate([parts[0], parts[-1], parts[:, 0], parts[:, -1]]))
     above = (boxes[:, cv2.CC_STAT_TOP] == 0) & (boxes[:, cv2.CC_STAT_HEIGHT] < len(calm))
-    if covers[1:].any():
-        sky = (
-            above
-            & (_shares(brightness, parts, count) > brightness.mean())
-            & (_shares(change > _LIMITS.dead, parts, count) > 0.5)
-        )
-        covers &= ~sky
+    covers &= ~(above & (_shares(skylike, parts, count) > 0.5))
     covers[0] = False
     return _grown(covers[parts], _LIMITS.margin + 2)
 

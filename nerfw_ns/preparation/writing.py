@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pycolmap
@@ -16,15 +17,17 @@ from nerfw_ns.capture.collection import read_collection
 from nerfw_ns.capture.copies import twin_notes
 from nerfw_ns.capture.frame_times import TIMES_FILE
 from nerfw_ns.capture.splits import write_split
+from nerfw_ns.capture.tags import harmless_tags
 from nerfw_ns.files import new_path
 from nerfw_ns.messages import counted
 from nerfw_ns.preparation import panoramas
 from nerfw_ns.preparation.intake import Copy, scene_names
 from nerfw_ns.preparation.layers import Layer, kept_pixels
-from nerfw_ns.preparation.overlays import report_overlays
+from nerfw_ns.preparation.overlays import Box, between_bars, report_overlays
 from nerfw_ns.preparation.progress import say, track
 from nerfw_ns.preparation.verdict import write_unplaced
 
+_QUALITY: dict[str, Any] = {"quality": 97, "subsampling": 0}
 _LEAST_TURN = np.radians(1)
 """If the median camera is turned further from the others, nothing of the place stays where it is in the frame."""
 
@@ -35,7 +38,8 @@ def write_scene(
     _colour_points(model, placed[0].path.parent)
     images = {image.name: image for image in model.images.values()}
     overlays: list[Layer] = ["fixed", "stamp", "distant"] if _cameras_turn(model) else ["fixed", "stamp"]
-    any_masks = report_overlays(placed, overlays) or any(photo.mask_path.is_file() for photo in placed)
+    boxes = _crop_bars(model, placed)
+    any_masks = report_overlays(placed, overlays, boxes) or any(photo.mask_path.is_file() for photo in placed)
     outputs = [(photo, face) for photo in placed for face in (panoramas.FACES if photo.panorama else [""])]
     names: dict[Copy, dict[str, str]] = defaultdict(dict)
     for (photo, face), name in zip(outputs, scene_names([_as_face(*output) for output in outputs]), strict=True):
@@ -46,10 +50,14 @@ def write_scene(
         # Other tools want a mask for every photo or for none.
         kept = kept_pixels(photo.path, photo.size, ["mask", *overlays]) if any_masks else None
         mask = np.full(photo.size[::-1], 255, np.uint8) if kept is None else kept.astype(np.uint8) * 255
-        if photo.panorama:
+        if box := boxes.get(photo):
+            image.name, mask = own[""], mask[box[1] : box[3], box[0] : box[2]]
+            with Image.open(photo.path) as whole:
+                whole.crop(box).save(new_path(scene / "images" / image.name), exif=harmless_tags(whole), **_QUALITY)
+        elif photo.panorama:
             with Image.open(photo.path) as whole:
                 for face, pixels in panoramas.cut(np.asarray(whole), image.camera):
-                    Image.fromarray(pixels).save(new_path(scene / "images" / own[face]), quality=97, subsampling=0)
+                    Image.fromarray(pixels).save(new_path(scene / "images" / own[face]), **_QUALITY)
         else:
             image.name = own[""]
             _link(photo.path, new_path(scene / "images" / image.name))
@@ -72,6 +80,23 @@ def write_scene(
     for note in twin_notes(collection.twins):
         say(note)
     write_split(scene / "split.tsv", split.train, split.test)
+
+
+def _crop_bars(model: pycolmap.Reconstruction, placed: Sequence[Copy]) -> dict[Copy, Box]:
+    """Crop the model's cameras, and return what is left of each photo that has bars. Scores would count a masked bar."""
+    images, boxes = {image.name: image for image in model.images.values()}, {}
+    for photo in placed:
+        if not photo.panorama and (box := between_bars(photo)):
+            image, boxes[photo], corner = images[photo.path.name], box, np.array(box[:2])
+            for spot in image.points2D:
+                spot.xy = spot.xy - corner
+            if ((camera := model.camera(image.camera_id)).width, camera.height) == photo.size:
+                camera.width, camera.height = box[2] - box[0], box[3] - box[1]
+                camera.principal_point_x -= box[0]
+                camera.principal_point_y -= box[1]
+    if boxes:
+        say(f"Cropped the bars or the border off {counted(len(boxes), 'photo')}.")
+    return boxes
 
 
 def _as_face(photo: Copy, face: str) -> Copy:
