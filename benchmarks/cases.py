@@ -106,6 +106,7 @@ def cpu_cases(data: Path, output: Path, budget: Budget) -> list[Case]:
         Case("exports", "exports:measure", (trained, budget.export_quality)),
         Case("speed", "speed:measure", (landmark, budget)),
     ]
+    cases += [Case(f"posing-{name}", "posing:measure", (scenes[name],)) for name in CAPTURES]
     cases.append(Case("above", "above:draw", (trained,)))
     for name in CAPTURES:
         cases.append(Case(f"mattes-{name}", "plates:taken", (output / f"scores-{name}", budget.plates)))

@@ -108,6 +108,16 @@ def mattes(results: Results) -> str:
     return by_scene(results, "mattes", CAPTURES, {"matte": "{matte:.2%}", "time between steps": "{aside:.0%}"})
 
 
+def posing(results: Results) -> str:
+    columns = {
+        "placed": "{placed} of {photos}",
+        "time": "{seconds:.0f} s",
+        "median": "{degrees:.2f}°",
+        "over 5°": "{far_off}",
+    }
+    return by_scene(results, "posing", CAPTURES, columns)
+
+
 def official(results: Results) -> str:
     metrics = {"PSNR": ("psnr", 2), "SSIM": ("ssim", 3), "MS-SSIM": ("ms_ssim", 3), "LPIPS": ("lpips", 3)}
     rows = []
@@ -186,7 +196,7 @@ def exports(results: Results) -> str:
 
 
 _BLOCKS = (machines, scores, published, curve, rim, official, parts, speed, frames, fusion, locating, exports)
-BLOCKS = {block.__name__: block for block in (*_BLOCKS, crowds, pasted, mattes)}
+BLOCKS = {block.__name__: block for block in (*_BLOCKS, crowds, pasted, mattes, posing)}
 
 
 def rewrite(page: Path, results: Results) -> None:

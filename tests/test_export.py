@@ -15,6 +15,7 @@ import torch.nn.functional as F
 import trimesh
 from PIL import Image
 from run_copies import DAY, copy_run, gap, nerfw, rename_photos, warmth
+from scipy.spatial.transform import Rotation
 from true_surface import LANDMARK_SIZE, surface_distance
 
 import nerfw_ns
@@ -132,6 +133,54 @@ def test_the_mesh_lies_on_the_true_surfaces_and_has_the_fields_colours(mesh_file
     places = (np.stack([1 - u - v, u, v], -1)[..., None] * corners).sum(1)
     colours = trimesh.visual.uv_to_interpolated_color(places, mesh.visual.material.baseColorTexture)[:, :3] / 255
     assert gap(colours, field["rgb"][hit]) < 0.04
+
+
+def read_glb(path):
+    """Its tree, and a function that reads an accessor."""
+    content = path.read_bytes()
+    end = 20 + int.from_bytes(content[12:16], "little")
+    tree = json.loads(content[20:end])
+
+    def numbers(index):
+        accessor = tree["accessors"][index]
+        view = tree["bufferViews"][accessor["bufferView"]]
+        values = np.frombuffer(content, "<f4", view["byteLength"] // 4, end + 8 + view["byteOffset"])
+        return values.reshape(accessor["count"], -1)
+
+    return tree, numbers
+
+
+def test_the_mesh_has_every_camera_with_its_lens(mesh_file, run, held_out):
+    tree, _ = read_glb(mesh_file)
+    nodes = {node["name"]: node for node in tree["nodes"]}
+    assert sorted(tree["nodes"][at]["name"] for at in nodes["Photos"]["children"]) == sorted(run.photos())
+    node, lens = nodes[HELD_OUT], held_out.lens
+    assert np.add(node["translation"], nodes["Cameras"]["translation"]) == pytest.approx(held_out.pose[:, 3], abs=1e-3)
+    assert Rotation.from_quat(node["rotation"]).as_matrix() == pytest.approx(held_out.pose[:, :3], abs=1e-5)
+    camera = tree["cameras"][node["camera"]]
+    assert np.tan(camera["perspective"]["yfov"] / 2) == pytest.approx(lens.height / 2 / lens.fy, rel=1e-4)
+    assert camera["extras"]["cx"] == pytest.approx(lens.cx) and "animations" not in tree
+
+
+def test_a_videos_frames_become_one_camera_that_moves_and_zooms(config, tmp_path):
+    filmed, scene = copy_run(config, tmp_path / "run", photos=False), load_scene(config.parent)
+    seconds = {f"walk/walk_{number:06}.jpg": number / 24 for number in (30, 3, 12, 50)}
+    rename_photos(filmed, list(seconds))
+    replace(load_scene(filmed.parent), seconds=seconds).save(filmed.parent)
+    tree, numbers = read_glb(path := nerfw("export", filmed, tmp_path / "walk.glb", *DRAFT))
+    (animation,), stills = tree["animations"], {node["name"]: node for node in tree["nodes"]}
+    tracks = {it["target"]["path"]: animation["samplers"][it["sampler"]] for it in animation["channels"]}
+    frames = [stills[name] for name in sorted(seconds)]
+    assert numbers(tracks["rotation"]["input"])[:, 0] == pytest.approx(sorted(seconds.values()))
+    assert numbers(tracks["translation"]["output"]) == pytest.approx(
+        np.array([it["translation"] for it in frames]), abs=1e-5
+    )
+    turns = numbers(tracks["rotation"]["output"])
+    assert np.abs(np.sum(turns * [it["rotation"] for it in frames], axis=1)) == pytest.approx(1)
+    assert (np.sum(turns[1:] * turns[:-1], axis=1) > 0).all()
+    angles = 2 * torch.atan(scene.cameras.height / 2 / scene.cameras.fy)[[1, 2, 0, 3]]
+    assert numbers(tracks["pointer"]["output"]) == pytest.approx(angles.numpy())
+    test_the_mesh_passes_the_khronos_validator(path)
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,7 @@ from training import TINY, config_for
 from nerfw_ns.engine.runs import open_run, train
 from nerfw_ns.report import charts
 from nerfw_ns.report.coverage import is_thin
+from nerfw_ns.report.misfits import disagreeing_photos
 from nerfw_ns.report.photo_checks import check_photo
 from nerfw_ns.report.verdict import LIMITS, gain_by_doubling
 
@@ -93,6 +94,14 @@ def test_a_good_run_says_so_on_a_phone_with_no_local_path_and_despite_a_damaged_
 def test_the_cause_of_a_bad_photo(pipeline, demo_scene, cause, spoil):
     photo = spoil(np.array(Image.open(demo_scene / "clean" / DAY).convert("RGB")))
     assert check_photo(pipeline.model, 0, torch.from_numpy(photo))._replace(occluded=0).cause(thin_share=0) == cause
+
+
+def test_a_photo_that_its_neighbours_contradict_is_named_and_no_other(pipeline):
+    def pixels(photo):
+        return pipeline.pixels(photo).roll(9, 1) if photo == 5 else pipeline.pixels(photo)
+
+    assert disagreeing_photos(pipeline.model, pipeline.pixels, range(20)) == []
+    assert disagreeing_photos(pipeline.model, pixels, range(20)) == [pipeline.scene.names[5]]
 
 
 def test_coverage_is_thin_behind_the_landmark_and_not_on_its_front(pipeline):

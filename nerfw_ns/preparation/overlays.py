@@ -56,6 +56,8 @@ class Persistence:
     widest_bar: float = 0.4
     calm_bar: float = 0.5
     """A bar takes up at most the first share of the frame, and at least the second share of it is calm."""
+    quiet: float = 0.25
+    """A mark may be distant if this share of what is round it is calm."""
     backdrop: float = 0.4
     """If marks take up this share of the frame, they are the place, and the camera stands still."""
 
@@ -66,7 +68,7 @@ _LIMITS = Persistence()
 class Overlay(NamedTuple):
     fixed: Pixels
     distant: Pixels
-    """Marks round which nothing moves. If the camera never turns, they can be the far distance."""
+    """Marks round which little moves. If the camera never turns, they can be the far distance."""
     is_backdrop: bool
 
 
@@ -139,7 +141,7 @@ def find_overlay(pictures: Sequence[Map]) -> Overlay:
     marks = _marks(u * ~covers, v * ~covers, lasting)
     count, parts = cv2.connectedComponents(marks.astype(np.uint8))
     around = cv2.dilate(parts.astype(np.float32), _square(_LIMITS.windows[0])).astype(int) * ~(marks | covers)
-    quiet = _shares(calm, around, count) > 0.5
+    quiet = _shares(calm, around, count) > _LIMITS.quiet
     return Overlay(covers | (marks & ~quiet[parts]), marks & quiet[parts], (marks & ~covers).mean() > _LIMITS.backdrop)
 
 

@@ -1,6 +1,7 @@
 """Whether the photos hold any depth. They hold none if turning and zooming a camera explains all that they share."""
 
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,8 @@ class Evidence:
 _LIMITS = Evidence()
 _LOWEST, _HIGHEST = np.array([np.log(0.25), np.log(0.25), 0.05]), np.array([np.log(8), np.log(8), 1.3])
 """Of each focal length over its photo's side, as logarithms; and of the bend, from a fisheye's 0 to a pinhole's 1."""
-_FITTING_STEPS, _NUDGE = 12, 1e-4
+_STARTS = np.array([(*focals, bend) for focals in product(np.linspace(-1.1, 1.1, 6), repeat=2) for bend in (0.05, 1)])
+_FITTING_STEPS, _NUDGE = 16, 1e-4
 
 
 def holds_depth(database: Path) -> bool:
@@ -50,26 +52,30 @@ def holds_depth(database: Path) -> bool:
 def parallax(first: Sighting, second: Sighting, matches: np.ndarray) -> float:
     """What is left of the matches' motion after the best turn, for the best lenses, as a share of the photo's side."""
 
-    def misses(lenses: Float[np.ndarray, "trial 3"]) -> Float[np.ndarray, "trial match 3"]:
+    def misses(lenses: Float[np.ndarray, "trial 3"], weights: np.ndarray) -> Float[np.ndarray, "trial match 3"]:
         here = _rays(first, matches[:, 0], np.exp(lenses[:, 0]), lenses[:, 2])
         there = _rays(second, matches[:, 1], np.exp(lenses[:, 1]), lenses[:, 2])
         left, _, right = np.linalg.svd((here * weights).swapaxes(1, 2) @ there)  # Kabsch
         focal = 1 if first.camera.is_spherical() else np.exp(lenses[:, :2].mean(axis=1))[:, None, None]
         return (here @ left @ right - there) * focal
 
-    weights = np.ones((len(matches), 1))
-    starts = np.array([(focal, focal, bend) for focal in np.log([0.4, 0.7, 1.2, 2.5]) for bend in (0.05, 1)])
-    lens = starts[np.square(misses(starts)).sum(axis=(1, 2)).argmin()]
-    least = np.inf
-    for _ in range(_FITTING_STEPS):
-        trials = misses(lens + _NUDGE * np.eye(4, 3, -1))
-        lengths = np.linalg.norm(trials[0], axis=1, keepdims=True)
-        least = min(least, np.quantile(lengths, 1 - _LIMITS.moving_share))
+    # Where a camera only turns, false matches pass for epipolar ones.
+    weights = _trust(misses(_STARTS, np.ones(1)))
+    best = np.median(np.linalg.norm(trials := misses(_STARTS, weights), axis=2), axis=1).argmin()
+    lens, weights, least = _STARTS[best], _trust(trials[best]), np.inf
+    for _ in range(_FITTING_STEPS):  # Gauss-Newton
+        trials = misses(lens + _NUDGE * np.eye(4, 3, -1), weights)
+        least = min(least, np.quantile(np.linalg.norm(trials[0], axis=1), 1 - _LIMITS.moving_share))
         weighted = (trials * np.sqrt(weights)).reshape(4, -1)
         step = np.linalg.lstsq((weighted[1:] - weighted[0]).T / _NUDGE, -weighted[0], rcond=1e-4)[0]
-        lens = np.clip(lens + step / max(1, 2 * np.abs(step).max()), _LOWEST, _HIGHEST)
-        weights = 1 / (1 + np.square(lengths / (2 * np.median(lengths) + 1e-9)))
+        lens, weights = np.clip(lens + step / max(1, 2 * np.abs(step).max()), _LOWEST, _HIGHEST), _trust(trials[0])
     return float(least)
+
+
+def _trust(misses: Float[np.ndarray, "*trial match 3"]) -> Float[np.ndarray, "*trial match 1"]:
+    """Cauchy's weights."""
+    lengths = np.linalg.norm(misses, axis=-1, keepdims=True)
+    return 1 / (1 + np.square(lengths / (2 * np.median(lengths, axis=-2, keepdims=True) + 1e-9)))
 
 
 def _rays(
