@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 from nerfw_ns.capture.photos import load_photo
 from nerfw_ns.errors import InputError
 from nerfw_ns.preparation.contents import find_photos
+from nerfw_ns.preparation.converters import find_export
 from nerfw_ns.preparation.pipeline import prepare_scene
 
 POSES = [np.column_stack(pose) for pose in path(8)]
@@ -46,6 +47,13 @@ def record3d(root):
     poses = [[*Rotation.from_matrix((pose * OPENGL)[:, :3]).as_quat(), *pose[:, 3]] for pose in POSES]
     lens = {"K": [FOCAL, 0, 0, 0, FOCAL, 0, 200, 150, 1], "w": 400, "h": 300}
     (root / "metadata.json").write_text(json.dumps({"poses": poses, **lens}))
+
+
+def record3d_file(root):
+    record3d(root)
+    (root / "rgb").rename(root / "rgbd")
+    (root / "metadata").write_text((root / "metadata.json").read_text().replace(f"[{FOCAL},", f"[{FOCAL:.0f},"))
+    (root / "metadata.json").unlink()
 
 
 def reality_capture(root):
@@ -89,7 +97,7 @@ def prepare(source):
     return prepare_scene([str(source)], source.with_name("out"), 1600)
 
 
-@pytest.mark.parametrize("export", [metashape, polycam, record3d, reality_capture, open_drone_map])
+@pytest.mark.parametrize("export", [metashape, polycam, record3d, record3d_file, reality_capture, open_drone_map])
 @pytest.mark.parametrize("zipped", [False, True])
 def test_an_export_keeps_its_poses_and_their_scale(tmp_path, export, zipped):
     export(source := tmp_path / "in")
@@ -108,12 +116,14 @@ def test_an_export_keeps_its_poses_and_their_scale(tmp_path, export, zipped):
 
 def test_masks_are_kept_and_photos_without_a_pose_are_named(tmp_path):
     metashape(source := tmp_path / "in")
+    save_photos(source / "thumbnails", [walk(8)[0].reduce(4)])
     walk(12)[5].save(source / "photos" / "extra.jpg")
     mask = Image.new("L", (400, 300), 255)
     mask.paste(0, (0, 0, 50, 300))
     mask.save(source / "photos" / "03_mask.png")
     scene = prepare(source)
-    assert (tmp_path / "out" / "unplaced.txt").read_text() == "extra.jpg\tMetashape gave it no pose\n"
+    lines = [f"{name}\tMetashape gave it no pose" for name in ("photos/extra.jpg", "thumbnails/00.jpg")]
+    assert (tmp_path / "out" / "unplaced.txt").read_text().splitlines() == lines
     assert (load_photo(scene.shots["03.jpg"].photo)[..., 3] == mask).all()
 
 
@@ -122,6 +132,7 @@ def test_masks_are_kept_and_photos_without_a_pose_are_named(tmp_path):
     [
         (metashape, "cameras.xml", lambda text: text[:-300], r"cannot read the poses in .*cameras\.xml"),
         (metashape, "cameras.xml", lambda text: text.replace('label="', 'label="x'), "poses none of the photos"),
+        (metashape, "cameras.xml", lambda text: text.replace('"02"', '"00"'), "several cameras named 00"),
         (reality_capture, "cameras.csv", lambda text: text.replace("heading", "yaw"), "it has no 'heading'"),
         (polycam, "keyframes/corrected_cameras/02.json", lambda text: "", "corrected_cameras"),
     ],
@@ -138,6 +149,11 @@ def test_two_exports_are_refused(tmp_path):
     shutil.copyfile(source / "cameras.xml", source / "older.xml")
     with pytest.raises(InputError, match=r"Both .*cameras\.xml and .*older\.xml"):
         prepare(source)
+
+
+def test_a_list_of_positions_is_no_export(tmp_path):
+    (tmp_path / "flight.csv").write_text("#name,x,y,alt\n00.jpg,1,2,3\n")
+    assert find_export(tmp_path) is None
 
 
 def test_depth_maps_are_no_photos(tmp_path):

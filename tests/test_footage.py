@@ -182,12 +182,30 @@ def test_a_turntable_is_refused(tmp_path, tripods):
         prepare(save_photos(tmp_path / "in", pictures))
 
 
+def test_several_shots_from_each_spot_of_a_tripod_are_no_turntable(tmp_path):
+    passer_by, pictures = Image.fromarray(footage.mural(20)).resize((50, 110)), []
+    for at in range(21):
+        pictures.append(walk(7)[at // 3].copy())
+        pictures[-1].paste(passer_by.rotate(40 * (at // 3)), (30 + 110 * (at % 3), 150 + 9 * (at % 4)))
+    scene = prepare(save_photos(tmp_path / "in", pictures))
+    assert scene.layout.masks is None and errors(scene, path(7), lambda name: number_of(name) // 3).max() < 0.5
+    assert len(scene.layout.reconstruction.views) == 21
+
+
+def test_a_pan_past_something_that_turns_is_refused(tmp_path):
+    pictures = [view(pose) for pose in path(10, radius=0, degrees=40)]
+    for picture, pose in zip(pictures, footage.orbit(40), strict=False):
+        picture.paste(toy := footage.box(pose).resize((200, 150)), (100, 120), toy)
+    with pytest.raises(InputError, match=r"no depth|moves by itself"):
+        prepare(save_photos(tmp_path / "in", pictures))
+
+
 def test_copies_count_once_and_the_best_stays(tmp_path):
     source = save_photos(tmp_path / "in", walk(8))
     shutil.copyfile(source / "00.jpg", source / "00 (1).jpg")
     walk(8)[1].resize((267, 200)).save(source / "small.webp", quality=60)
     walk(8)[2].convert("L").save(source / "grey.png")
-    walk(8)[3].point(lambda level: 0.8 * level + 30).save(source / "pale.jpg", quality=40)
+    walk(8)[3].point(lambda level: 255 * (level / 255) ** 0.7).save(source / "pale.jpg", quality=40)
     scene = prepare(source)
     originals = {"00 (1).jpg": 0, "small.webp": 1, "grey.png": 2, "pale.jpg": 3}
     assert unplaced(scene) == {name: f"it is a copy of 0{number}.jpg" for name, number in originals.items()}
@@ -208,10 +226,16 @@ def test_a_fisheye_gets_a_fisheye_lens(tmp_path):
     assert all(it.view.lens.fisheye and it.view.lens.fx == pytest.approx(170, rel=0.01) for it in scene.shots.values())
 
 
-def test_a_zoom_gets_every_focal_length(tmp_path):
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_a_zoom_gets_every_focal_length(tmp_path, monkeypatch, interrupted):
     focals = FOCAL * np.interp(range(16), (5, 10), (1, 1.5))
     frames = [view(pose, footage.pinhole(focal)) for pose, focal in zip(path(16), focals, strict=True)]
-    scene = prepare(save_video(tmp_path / "zoom.mp4", frames), frames=40)
+    video = save_video(tmp_path / "zoom.mp4", frames)
+    if interrupted:
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr("nerfw_ns.preparation.placing.Placing._checked", lambda *_: 1 / 0)
+            prepare(video, frames=40)
+    scene = prepare(video, frames=40)
     lenses = {number_of(name): shot.view.lens for name, shot in scene.shots.items()}
     assert len(lenses) >= 14 and len(set(lenses.values())) < 10
     assert all(lens.fx == pytest.approx(focals[number], rel=0.03) for number, lens in lenses.items())

@@ -24,10 +24,12 @@ class Likeness:
     """They are compared at this size, at which compression leaves hardly a trace."""
     levels: float = 7
     """With their tones matched, no patch of a copy is further from the original, out of 255."""
+    least_contrast: float = 0.6
+    """Anything agrees with a flat picture if it is given its tones, so that needs this share of the contrast."""
     candidates: int = 3
     """A picture is compared with so many others at most."""
     outline_side: int = 16
-    outline_correlation: float = 0.98
+    outline_correlation: float = 0.95
     """Only pictures that correlate so well at `outline_side` are candidates."""
     same_spot: float = 0.03
     """Of posed photos, only those that were taken within this share of the distance to the place."""
@@ -132,17 +134,29 @@ def _as_crops(first: Picture, second: Picture) -> tuple[Picture, Picture] | None
 
 
 def _agreeing_share(first: Picture, second: Picture) -> float:
-    """Of the patches, after the flatter picture has been given the other's brightness and contrast."""
+    """Of the patches, after one picture has been given the other's tones."""
     import cv2
 
     if not same_shape((len(first), first.shape[1]), (len(second), second.shape[1])):
         return 0.0
     scale = min(LIKENESS.side, max(first.shape[:2]), max(second.shape[:2])) / max(first.shape[:2])
     size = [max(round(side * scale), 1) for side in first.shape[1::-1]]
-    small = (cv2.resize(_grey(each), size, interpolation=cv2.INTER_AREA) for each in (first, second))
+    # A curve acts on each channel by itself, but a grey copy has only the mix of all.
+    coloured = all(np.any(each[..., 0] != each[..., 2]) for each in (first, second))
+    planes = (each[..., 1].astype(np.float32) if coloured else _grey(each) for each in (first, second))
+    small = (cv2.resize(each, size, interpolation=cv2.INTER_AREA) for each in planes)
     flat, rich = sorted((cv2.GaussianBlur(each, (0, 0), 1) for each in small), key=np.std)
-    misses = np.abs(rich - rich.mean() - (flat - flat.mean()) * rich.std() / (flat.std() + 1e-3))
-    return float(np.mean(cv2.blur(misses, (5, 5)) < LIKENESS.levels))
+    # Tones that one picture has clipped can be carried only from the other.
+    ways = [(flat, rich), (rich, flat)][: 1 + (flat.std() > LIKENESS.least_contrast * rich.std())]
+    misses = (np.abs(goal - _toned(picture, goal)) for picture, goal in ways)
+    return max(float(np.mean(cv2.blur(miss, (5, 5)) < LIKENESS.levels)) for miss in misses)
+
+
+def _toned(picture: np.ndarray, goal: np.ndarray) -> Float[np.ndarray, "height width"]:
+    """Through the rising curve that gives it the goal's histogram."""
+    shares = np.linspace(0.002, 0.998, 33)
+    ours, theirs = (np.append(np.insert(np.quantile(each, shares), 0, -1), 256) for each in (picture, goal))
+    return np.interp(picture, ours, theirs)
 
 
 def _grey(picture: Picture) -> Float[np.ndarray, "height width"]:

@@ -125,15 +125,19 @@ def inspect_poses(views: Sequence[View], points: Float[np.ndarray, "point 3"]) -
     usual_distance = np.median(distances)
     usual_count = np.median([len(view.keypoints) for view in views])
 
+    # The views that are cut from a panorama hold each other in place, though one may show only sky.
+    spots = np.unique((positions / (usual_distance + 1e-30)).round(6), axis=0, return_inverse=True)[1].ravel()
+    seen_from_spot = np.bincount(spots, [len(view.keypoints) for view in views])[spots]
+
     verified, problems = {}, []
-    for view, distance in zip(views, distances, strict=True):
+    for view, distance, seen_here in zip(views, distances, seen_from_spot, strict=True):
         verified[view.name] = with_agreeing_keypoints(view, points)
         seen = len(view.keypoints)
         if seen and not len(verified[view.name].keypoints):
             detail = f"most of its {seen} points do not land where it saw them"
         elif distance > _LIMITS.far * usual_distance > 0:
             detail = f"{distance / usual_distance:,.0f} times as far away as most cameras"
-        elif seen < _LIMITS.fewest_observations and usual_count > _LIMITS.usual_observations:
+        elif seen_here < _LIMITS.fewest_observations and usual_count > _LIMITS.usual_observations:
             detail = f"it sees only {seen} of the sparse points"
         elif view.lens.folds_over and not view.lens.fisheye:
             detail = "its distortion is too strong to undo in the corners"

@@ -62,7 +62,9 @@ class Header:
 
 def read_header(path: Path) -> Header:
     with open_image(path) as image:
-        panorama = image.width == 2 * image.height and "equirectangular" in str(image.info.get("xmp"))
+        panorama = same_shape(image.size, (2 * image.height, image.height)) and "equirectangular" in str(
+            image.info.get("xmp")
+        )
         return Header(image.width, image.height, _orientation(image), panorama)
 
 

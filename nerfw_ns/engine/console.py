@@ -122,7 +122,7 @@ def name_misfits(pipeline: NerfwPipeline, budget: Budget) -> None:
     pipeline.eval()
     if names := disagreeing_photos(pipeline.model, pipeline.pixels, photos):
         say(
-            f"Warning: the photos beside them contradict {counted(len(names), 'photo')}: {some(names, 30)}. Their poses "
+            f"Warning: their neighbours contradict {counted(len(names), 'photo')}: {some(names, 30)}. Their poses "
             "are probably wrong, which leaves scraps in the scene. Leave their rows out of a copy of the run's "
             "split.tsv, and train anew with that as `nerfw-data --split-file`."
         )

@@ -13,11 +13,10 @@ from pathlib import Path
 
 import numpy as np
 import pycolmap
-from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 
 from nerfw_ns.capture.cross_check import meet, pose_gaps
-from nerfw_ns.preparation.matching import Pair, read_links, sighting
+from nerfw_ns.preparation.matching import Pair, graph, read_links, sighting
 
 
 @dataclass(frozen=True)
@@ -151,7 +150,7 @@ def agreeing_groups(store: pycolmap.Database, model: pycolmap.Reconstruction) ->
 
 def strongest_links(links: dict[Pair, int]) -> list[Pair]:
     """A maximum spanning tree."""
-    tree = minimum_spanning_tree(_graph({pair: 1 / strength for pair, strength in strengths(links).items()}))
+    tree = minimum_spanning_tree(graph({pair: 1 / strength for pair, strength in strengths(links).items()}))
     return [(min(pair), max(pair)) for pair in np.transpose(tree.nonzero()).tolist()]
 
 
@@ -159,7 +158,7 @@ def unsafe_links(database: Path) -> list[Pair]:
     """Those that cut across the strongest ones. They close the loops, but a false link does too."""
     with pycolmap.Database.open(database) as store:
         links = read_links(store)
-    steps = _graph(dict.fromkeys(strongest_links(links), 1.0))
+    steps = graph(dict.fromkeys(strongest_links(links), 1.0))
     reach = steps = steps + steps.T
     for _ in range(_LIMITS.hops - 1):
         reach = reach + reach @ steps
@@ -188,7 +187,7 @@ def visitors(database: Path, placed: set[int]) -> set[int]:
         links = read_links(store)
     best = {photo: count for pair, count in sorted(links.items(), key=lambda link: link[1]) for photo in pair}
     close = {pair: 1.0 for pair, count in links.items() if count >= _LIMITS.kin * max(map(best.__getitem__, pair))}
-    families = connected_components(_graph(close, max(best) + 1), directed=False)[1]
+    families = connected_components(graph(close, max(best) + 1), directed=False)[1]
     inside, outside = np.zeros((2, len(families)))
     for pair, count in links.items():
         for own, other in (pair, pair[::-1]):
@@ -203,8 +202,3 @@ def visitors(database: Path, placed: set[int]) -> set[int]:
 def _field(camera: pycolmap.Camera) -> float:
     """The angle that the photo's side stands for. A panorama is judged like an ordinary photo."""
     return 1 if camera.is_spherical() else max(camera.width, camera.height) / camera.focal_length
-
-
-def _graph(weights: dict[Pair, float], photos: int = 0) -> csr_array:
-    pairs = np.array(list(weights), np.int32).reshape(-1, 2)
-    return csr_array((list(weights.values()), tuple(pairs.T)), (max(photos, pairs.max(initial=0) + 1),) * 2)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -12,11 +13,12 @@ import numpy as np
 from nerfw_ns.capture.limits import MAX_TRANSFORMS_BYTES
 from nerfw_ns.capture.text import read_text
 from nerfw_ns.errors import InputError
+from nerfw_ns.messages import some
 from nerfw_ns.preparation.contents import unwrap
 from nerfw_ns.preparation.sources import list_files
 
 Photos = dict[str, Path]
-"""By its name in the export, each photo's path in the scene."""
+"""By its name in the export, each photo's path in the scene. Of several with one stem, the last is taken."""
 _HEAD_BYTES = 1 << 16
 _MOST_FRAMES = 300
 """Record3D keeps every frame of its video."""
@@ -56,7 +58,13 @@ def convert(export: Export, photos: Photos, scene: Path) -> set[Path]:
         raise InputError(f"nerfstudio cannot read the poses in {export.poses}: {fault}. {cure}") from error
     if not frames:
         raise InputError(f"{export.poses} poses none of the photos in {export.photos}, by their names. {cure}")
-    return {Path(frame["file_path"]) for frame in frames}
+    posed = Counter(Path(frame["file_path"]) for frame in frames)
+    if twice := [path.stem for path, count in posed.items() if count > 1]:
+        raise InputError(
+            f"{export.poses} has several cameras named {some(twice, 3)}, so their photos cannot be told apart. "
+            f"Give each photo a name of its own, also in {export.program}. {cure}"
+        )
+    return set(posed)
 
 
 def _exports(root: Path, names: Sequence[str]) -> Iterator[Export]:
@@ -65,7 +73,7 @@ def _exports(root: Path, names: Sequence[str]) -> Iterator[Export]:
         home, suffix = path.parent, path.suffix.lower()
         if suffix == ".xml" and re.search(rb"<chunk\b.*<(sensors|cameras)\b", _head(path), re.DOTALL):
             yield Export("Metashape", path, unwrap(root), _metashape)
-        elif suffix == ".csv" and re.search(rb"#name\W+x\W+y\W", _head(path)):
+        elif suffix == ".csv" and re.search(rb"#name\W+x\W+y\W.*\Wroll\W+f", _head(path)):
             yield Export("RealityCapture", path, unwrap(root), _reality_capture)
         elif path.name in ("metadata", "metadata.json"):
             for frames in sorted(folders & {home / "rgb", home / "rgbd"})[:1]:
@@ -97,7 +105,7 @@ def _metashape(poses: Path, photos: Photos, scene: Path) -> None:
 def _reality_capture(poses: Path, photos: Photos, scene: Path) -> None:
     from nerfstudio.process_data.realitycapture_utils import realitycapture_to_json
 
-    table = scene.with_name("cameras.csv")
+    table = scene.with_name("cameras.csv")  # The converter reads nothing but bare UTF-8.
     table.write_text(read_text(poses, MAX_TRANSFORMS_BYTES), "utf-8", "replace")
     realitycapture_to_json(_by_stem(photos), table, None, scene)
 
@@ -113,7 +121,9 @@ def _record3d(poses: Path, photos: Photos, scene: Path) -> None:
     from nerfstudio.process_data.record3d_utils import record3d_to_json
 
     frames = {int(stem): path for stem, path in _by_stem(photos).items() if stem.isdecimal()}
-    record3d_to_json(list(frames.values()), poses, scene, np.array(list(frames), int))
+    metadata = scene.with_name("metadata.json")  # The converter needs that suffix, and fails on a whole focal length.
+    metadata.write_text(json.dumps(json.loads(read_text(poses, MAX_TRANSFORMS_BYTES), parse_int=float)))
+    record3d_to_json(list(frames.values()), metadata, scene, np.array(list(frames), int))
 
 
 def _polycam(poses: Path, photos: Photos, scene: Path) -> None:

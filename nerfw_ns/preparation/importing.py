@@ -43,7 +43,8 @@ def import_export(export: Export, label: str, scratch: Path) -> Path:
     paths = {copy: Path("images", name) for copy, name in zip(copies, scene_names(copies, False), strict=True)}
     for copy, path in paths.items():
         move(copy.path, new_path(scene / path))
-    posed = convert(export, {copy.original.name: path for copy, path in paths.items()}, scene)
+    largest_last = sorted(copies, key=lambda copy: copy.size)  # A thumbnail may have its photo's name.
+    posed = convert(export, {copy.original.name: paths[copy] for copy in largest_last}, scene)
     for copy, path in paths.items():
         if path not in posed:
             discard(scene / path, scene)

@@ -127,7 +127,11 @@ def _convert(original: Original, stem: Path) -> Copy:
     with Image.open(original.path) as image:
         file_format = "JPEG" if image.format == "MPO" else image.format  # Phones append a second picture.
         is_plain = image.mode in ("RGB", "L") and not image.has_transparency_data and header.orientation == 1
-        if width > 2 * height and re.search("equirectangular|cylindrical", str(image.info.get("xmp"))):
+        if (
+            width > 2 * height
+            and not header.panorama
+            and re.search("equirectangular|cylindrical", str(image.info.get("xmp")))
+        ):
             raise UnreadablePhotoError(original.path, "it is only a strip of a panorama, which no lens describes")
         has_focal, exif, to_srgb = bool(focal_exif(image)), harmless_tags(image), conversion(image)
     # COLMAP reads a focal length only from a JPEG.

@@ -120,13 +120,15 @@ def _sample_points(model: pycolmap.Reconstruction) -> list[pycolmap.Point3D]:
 
 
 def with_shared_zooms(model: pycolmap.Reconstruction, groups: Sequence[Sequence[int]]) -> pycolmap.Reconstruction:
-    """Within each group, let photos in a row share a lens for as long as one focal length suits them all.
+    """Where all of a group have lenses of their own, those in a row share one for as long as it suits them all.
 
     A photo of little but one wall cannot tell a zoom from a step forward. It then has the zoom of its neighbours.
     """
     lenses = {photo: (image.camera_id, image.camera) for photo, image in model.images.items()}
-    for group in groups:
-        photos = [photo for photo in group if photo in lenses and lenses[photo][1].is_perspective_pinhole()]
+    groups = [[it for it in group if it in lenses and lenses[it][1].is_perspective_pinhole()] for group in groups]
+    if not (groups := [group for group in groups if 2 < len({lenses[photo][0] for photo in group}) == len(group)]):
+        return model
+    for photos in groups:
         zooms = np.log([lenses[photo][1].focal_length for photo in photos])
         slack = np.array([_LIMITS.zoom_slack * _error(model, photo) / _zoom_effect(model, photo) for photo in photos])
         for run in steady_runs(zooms, slack):

@@ -3,7 +3,7 @@
 pycolmap verifies them. Its own matcher takes up to three times as long as `sift.match`.
 """
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pycolmap
 from jaxtyping import Bool, Float
+from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 
 from nerfw_ns.preparation import sift
@@ -56,6 +57,12 @@ def read_links(store: pycolmap.Database) -> dict[Pair, int]:
     """The pairs that passed, with the number of their verified matches."""
     counts = zip(*store.read_two_view_geometry_num_inliers(), strict=True)
     return {pycolmap.pair_id_to_image_pair(pair): count for pair, count in counts if count >= MIN_MATCHES}
+
+
+def graph(weights: Mapping[Pair, float], photos: int = 0) -> csr_array:
+    """With a row and a column for each id, and for 0."""
+    pairs = np.array(list(weights), np.int32).reshape(-1, 2)
+    return csr_array((list(weights.values()), tuple(pairs.T)), (max(photos, pairs.max(initial=0) + 1),) * 2)
 
 
 def match_features(database: Path, leftovers: Set[str] = frozenset()) -> None:

@@ -1,7 +1,7 @@
 """What is fixed in the frame of most of a camera's photos: bars, borders, captions, logos, a car's bonnet.
 
 The place's edges move about from photo to photo, and an overlay's stay (Dekel et al. 2017). Lasting corners are a mark,
-such as a caption. A part of the frame in which no detail passes, and which a lasting edge cuts off, is a cover.
+such as a caption. A part of the frame that has no detail, and which a lasting edge cuts off, is a cover.
 """
 
 from collections import defaultdict
@@ -16,8 +16,8 @@ from PIL import Image
 
 from nerfw_ns.messages import counted
 from nerfw_ns.preparation.intake import Copy
-from nerfw_ns.preparation.layers import Layer, Pixels, kept_pixels, layer_path, write_layer
-from nerfw_ns.preparation.progress import say
+from nerfw_ns.preparation.layers import Layer, Pixels, kept_pixels, write_layer
+from nerfw_ns.preparation.progress import say, track
 
 Map = Float[np.ndarray, "height width"]
 Box = tuple[int, int, int, int]
@@ -29,13 +29,13 @@ class Persistence:
     """Gradients are in levels of 255 a pixel, and lengths in pixels, both at `side`."""
 
     side: int = 560
-    photos: tuple[int, int] = (6, 16)
+    photos: tuple[int, int] = (4, 16)
     """The fewest that tell anything, and the most that are looked at."""
     faint_edge: float = 2.0
     """A weaker gradient counts for less."""
     dead: float = 0.1
     """Gradients in a bar vary by less, and those in a sky, which is also bright, by more."""
-    lasting: tuple[float, float] = (0.9, 0.7)
+    lasting: tuple[float, float] = (0.94, 0.7)
     """An edge lasts if the photos agree so well on its direction, from 0 to 1: the fewest photos, and the most."""
     straight: float = 0.3
     """So well must they agree along a whole row or column, as they do beside a bar."""
@@ -57,9 +57,13 @@ class Persistence:
     calm_bar: float = 0.5
     """A bar takes up at most the first share of the frame, and at least the second share of it is calm."""
     quiet: float = 0.25
-    """A mark may be distant if this share of what is round it is calm."""
+    soft: float = 0.5
+    largest_mark: float = 0.1
+    """A mark may be distant if this share of what is round it is calm, if its gradients vary by this share of their
+    strength, or if it takes up this share of the frame."""
     backdrop: float = 0.4
-    """If marks take up this share of the frame, they are the place, and the camera stands still."""
+    steady: float = 0.9
+    """If marks take up this share of the frame, they are the place. If they last so well, the camera stands still."""
 
 
 _LIMITS = Persistence()
@@ -68,32 +72,26 @@ _LIMITS = Persistence()
 class Overlay(NamedTuple):
     fixed: Pixels
     distant: Pixels
-    """Marks round which little moves. If the camera never turns, they can be the far distance."""
+    """Marks that are large or soft, or round which little moves. If the camera never turns, they can be the place."""
     is_backdrop: bool
 
 
-class Marked(NamedTuple):
-    masked: list[Copy]
-    unmoved: list[Copy]
-    """Photos of a camera that stands still. They get no mask."""
+def mask_overlays(photos: Sequence[Copy]) -> int:
+    """Write the layers `fixed` and `distant`. Returns how many photos are from a camera that stands still.
 
-
-def mask_overlays(photos: Sequence[Copy]) -> Marked:
-    """Write the layers `fixed` and `distant`. Photos of one folder and size are compared."""
-    groups, marked = defaultdict(list), Marked([], [])
+    Photos of one folder and size are compared.
+    """
+    groups, unmoved = defaultdict(list), 0
     for photo in photos:
         groups[photo.folder, photo.size].append(photo)
-    for group in (group for group in groups.values() if len(group) >= _LIMITS.photos[0]):
+    for group in track([group for group in groups.values() if len(group) >= _LIMITS.photos[0]], "Finding overlays"):
         sample = np.linspace(0, len(group) - 1, min(len(group), _LIMITS.photos[1])).round().astype(int)
         overlay = find_overlay([_grey(group[at]) for at in sample])
-        if overlay.is_backdrop:
-            marked.unmoved.extend(group)
-            continue
-        for photo in group if (overlay.fixed | overlay.distant).any() else ():
+        unmoved += len(group) * overlay.is_backdrop
+        for photo in group:
             write_layer(photo.path, "fixed", overlay.fixed)
             write_layer(photo.path, "distant", overlay.distant)
-            marked.masked.append(photo)
-    return marked
+    return unmoved
 
 
 def between_bars(photo: Copy) -> Box | None:
@@ -130,19 +128,27 @@ def find_overlay(pictures: Sequence[Map]) -> Overlay:
             sums += values
     x, y, square, u, v, upright, slanted = total / len(pictures)
     change = cv2.blur(np.sqrt(np.maximum(square - x * x - y * y, 0)), (3, 3))
-    calm = change < _LIMITS.calm * np.quantile(change[::4, ::4], 0.8)
+    strength, busy = cv2.magnitude(x, y), np.quantile(change[::4, ::4], 0.8)
+    calm = change < _LIMITS.calm * busy
+    bare = calm & (strength < _LIMITS.faint_edge)
     # A bonnet is darker than the road in one photo and brighter in the next, so an outline's sign does not count.
     lasting = float(np.interp(len(pictures), _LIMITS.photos, _LIMITS.lasting))
     brightness = np.nan_to_num(np.mean(pictures[::4], axis=0))
     skylike = (brightness > brightness.mean()) & (change > _LIMITS.dead)
-    covers = _covers(calm, cv2.magnitude(upright, slanted) > lasting, skylike)
-    covers[_bars(-upright, calm, skylike)] = True
-    covers[:, _bars(upright.T, calm.T, np.zeros_like(calm.T))] = True
+    covers = _covers(bare, cv2.magnitude(upright, slanted) > lasting, skylike)
+    covers[_bars(-upright, bare, skylike)] = True
+    covers[:, _bars(upright.T, bare.T, np.zeros_like(bare.T))] = True
     marks = _marks(u * ~covers, v * ~covers, lasting)
     count, parts = cv2.connectedComponents(marks.astype(np.uint8))
     around = cv2.dilate(parts.astype(np.float32), _square(_LIMITS.windows[0])).astype(int) * ~(marks | covers)
-    quiet = _shares(calm, around, count) > _LIMITS.quiet
-    return Overlay(covers | (marks & ~quiet[parts]), marks & quiet[parts], (marks & ~covers).mean() > _LIMITS.backdrop)
+    if marks.mean() > _LIMITS.backdrop:  # If only most of the photos have it, the others are from a camera that moves.
+        steady = np.median(cv2.magnitude(u, v)[marks & (strength > 3 * _LIMITS.faint_edge)].tolist() or [0])
+        return Overlay(covers, np.zeros_like(marks), bool(steady > _LIMITS.steady))
+    strokes = parts * (cv2.magnitude(u, v) > lasting)
+    doubtful = _shares(calm, around, count) > _LIMITS.quiet
+    doubtful |= _shares(change, strokes, count) > _LIMITS.soft * _shares(strength, strokes, count)
+    doubtful |= np.bincount(parts.ravel()) > _LIMITS.largest_mark * parts.size
+    return Overlay(covers | (marks & ~doubtful[parts]), marks & doubtful[parts], False)
 
 
 def _bars(level: Map, calm: Pixels, skylike: Pixels) -> Bool[np.ndarray, " row"]:

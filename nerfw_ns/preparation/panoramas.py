@@ -15,14 +15,16 @@ from nerfw_ns.preparation.intake import Copy
 
 FACES = {"front": (0, 0), "right": (90, 0), "back": (180, 0), "left": (270, 0), "up": (0, 90), "down": (0, -90)}
 """Each one's turn to the right and upward, in degrees. No two overlap, so no pixel is in both training and test."""
+_SHAPES = (1.7, 2.1)
+"""Width over height. Video sites squeeze panoramas into 16:9."""
 _SEAM_SIDE, _SEAM_PHOTOS = 256, 5
 
 
 def with_panoramas_marked(photos: Sequence[Copy]) -> list[Copy]:
-    """A panorama is twice as wide as high. Its camera says that it is one, or its two ends join."""
+    """A panorama is about twice as wide as high. Its camera says that it is one, or its two ends join."""
     groups = defaultdict(list)
     for photo in photos:
-        if photo.size[0] == 2 * photo.size[1]:
+        if _SHAPES[0] < photo.size[0] / photo.size[1] < _SHAPES[1]:
             groups[photo.folder, photo.size].append(photo)
     found = set()
     for group in groups.values():

@@ -20,7 +20,9 @@ class Evidence:
     """Of those, so many must show parallax."""
     fewest_matches: int = 40
     """Pairs with fewer may be false, and are tried only if most are such."""
-    used_matches: int = 60
+    cells: int = 12
+    least_spread: float = 0.4
+    """A pair must match in this share of the cells in which the widest does, of so many rows and columns."""
     moving_share: float = 1 / 3
     least_parallax: float = 0.003
     """That share of a pair's matches must miss by this share of the photo's side. Noise and compression do less."""
@@ -38,15 +40,23 @@ def holds_depth(database: Path) -> bool:
     with pycolmap.Database.open(database) as store:
         links = read_links(store)
         least = min(_LIMITS.fewest_matches, float(np.median([*links.values(), np.inf])))
-        pairs, deep = [pair for pair, count in links.items() if count >= least], 0
-        for pair in np.random.default_rng(0).permutation(pairs)[: _LIMITS.tried_pairs].tolist():
-            matches = store.read_two_view_geometry(*pair).inlier_matches
-            matches = matches[:: len(matches) // _LIMITS.used_matches + 1]
-            first, second = (sighting(store, photo) for photo in pair)
-            deep += parallax(first, second, matches) > _LIMITS.least_parallax
-            if deep >= min(_LIMITS.deep_pairs, len(pairs) / 2):
-                return True
-    return not pairs
+        pairs = [pair for pair, count in links.items() if count >= least]
+        tried = [_spread(store, *pair) for pair in np.random.default_rng(0).permutation(pairs)[: _LIMITS.tried_pairs]]
+    # Photos that share only a small part of the frame may share only something that moves.
+    widest = max((len(matches) for _, _, matches in tried), default=0)
+    tried, deep = [pair for pair in tried if len(pair[2]) >= _LIMITS.least_spread * widest], 0
+    for pair in tried:
+        deep += parallax(*pair) > _LIMITS.least_parallax
+        if deep >= min(_LIMITS.deep_pairs, len(tried) / 2):
+            return True
+    return not tried
+
+
+def _spread(store: pycolmap.Database, one: int, other: int) -> tuple[Sighting, Sighting, np.ndarray]:
+    """Two photos, and a match from each cell of the frame, so that a thing counts by its size and not its detail."""
+    first, matches = sighting(store, one), store.read_two_view_geometry(one, other).inlier_matches
+    cells = (first.places[matches[:, 0]] / first.size * _LIMITS.cells).astype(int) @ [1, _LIMITS.cells]
+    return first, sighting(store, other), matches[np.unique(cells, return_index=True)[1]]
 
 
 def parallax(first: Sighting, second: Sighting, matches: np.ndarray) -> float:

@@ -27,7 +27,7 @@ from nerfw_ns.preparation.mapping import (
 )
 from nerfw_ns.preparation.matching import cut_links, match_features, verify_again
 from nerfw_ns.preparation.motion import moving_share
-from nerfw_ns.preparation.overlays import Marked, mask_overlays
+from nerfw_ns.preparation.overlays import mask_overlays
 from nerfw_ns.preparation.parallax import holds_depth
 from nerfw_ns.preparation.people import mask_people
 from nerfw_ns.preparation.progress import say
@@ -50,12 +50,16 @@ class Retries:
     """The median lens of a sound model has less radial distortion than this."""
     most_leftovers: float = 0.25
     """If a larger share of the photos is not placed, all get more features, and not only those."""
+    least_folded: float = 0.1
+    """If a smaller share of the photos disagree with the rest, they are dropped without another attempt."""
     most_kept: float = 0.8
     """A model that mends another must have this share of its photos. One that shrinks may only hide the fault."""
     fisheye_lead: float = 1.1
     """A fisheye lens must do so many times as well as an ordinary one."""
     restless: float = 0.06
     """From this `moving_share`, what moves is looked for."""
+    wild: float = 0.5
+    """So much is no zoom, and a lens for each photo would only hide it."""
     hopeless: float = 0.1
     """If as much is left in the end, the poses may as well follow it as the place."""
 
@@ -85,11 +89,13 @@ class Placing:
         """Raises `Unposable` if it can tell why there are no right poses."""
         pycolmap.logging.logtostderr, pycolmap.logging.minloglevel = True, int(pycolmap.logging.FATAL)
         _reuse_freed_memory()
-        self._refuse_fixed_camera(mask_overlays(self._photos))
+        if mask_overlays(self._photos) == len(self._photos):
+            raise Unposable(FIXED_CAMERA)
         extract_features(self._database, self._photos, self._feature_size)
         match_features(self._database)
-        self._refuse_fixed_camera(stamps := mask_stamps(self._database, self._photos))
-        self._look_again(stamps.masked, thorough=False)
+        if stamped := mask_stamps(self._database, self._photos):
+            discard(self._snapshots, self._scratch)
+            self._look_again(stamped, thorough=False)
 
         with pycolmap.Database.open(self._database) as store:
             self._ids = {image.name: image.image_id for image in store.read_all_images()}
@@ -100,34 +106,25 @@ class Placing:
         restless, unseen = not models or moving_share(self._database, models[0]) > _RETRIES.restless, ""
         if restless and not (unseen := mask_people([photo.path for photo in self._photos])):
             models = self._without_people(models)
+        refusal = Unposable(MOVING + (f" People were not looked for, because {unseen}." if unseen else ""))
         if not models and not holds_depth(self._database):
             raise Unposable(NO_DEPTH)
-        if zoomed := self._with_zooms(models):
-            models = zoomed
-        models = self._checked(self._with_leftovers(models))
+        if restless and models and moving_share(self._database, models[0]) > _RETRIES.wild:
+            raise refusal
+        models = self._checked(self._with_leftovers(self._with_zooms(models)))
         most_motion = _RETRIES.restless if unseen else _RETRIES.hopeless
         if restless and models and moving_share(self._database, models[0]) > most_motion:
-            raise Unposable(MOVING + (f" People were not looked for, because {unseen}." if unseen else ""))
-        if zoomed and models:
+            raise refusal
+        if models:
             models[0] = lenses.with_shared_zooms(models[0], [[self._ids[name] for name in group] for group in groups])
         return models
-
-    def _refuse_fixed_camera(self, marked: Marked) -> None:
-        if 2 * len(marked.unmoved) > len(self._photos) and not self._has_moving_camera(marked):
-            raise Unposable(FIXED_CAMERA)
-
-    def _has_moving_camera(self, marked: Marked) -> bool:
-        """Beside the photos from a tripod, there may be a walk."""
-        folders = {photo.folder for photo in marked.unmoved}
-        return sum(photo.folder not in folders for photo in self._photos) >= MIN_PLACED
 
     def _look_again(self, photos: Sequence[Copy], thorough: bool) -> None:
         """Find and match these photos' features anew."""
         names = {photo.path.name for photo in photos}
-        if names:
-            forget_features(self._database, names)
-            extract_features(self._database, photos, self._feature_size, thorough)
-            match_features(self._database, names if thorough else frozenset())
+        forget_features(self._database, names)
+        extract_features(self._database, photos, self._feature_size, thorough)
+        match_features(self._database, names if thorough else frozenset())
 
     def _own_lenses(self, names: Sequence[str]) -> None:
         """But for fisheyes, which one photo does not determine."""
@@ -181,14 +178,14 @@ class Placing:
         return models
 
     def _with_zooms(self, models: Models) -> Models:
-        """With a lens for each photo, or none if that is not called for."""
+        """With a lens for each photo, if that is called for."""
         if not models or not lenses.zooms_differ(models[0]):
-            return []
+            return models
         fork = self._fork()
         fork._own_lenses([photo.path.name for photo in self._photos])
         frames = [self._ids[photo.path.name] for photo in self._photos if photo.original.seconds is not None]
         if not (other := fork._map()) or lenses.zoom_flickers(other[0], frames):
-            return []
+            return models
         say("The photos are not all at one zoom, so each zoom gets a lens of its own.")
         return self._adopt(fork, other)
 
@@ -211,7 +208,8 @@ class Placing:
         """Without the photos that disagree with the rest, unless another model has them all agree."""
         if not models:
             return models
-        if len(groups := self._agreeing(models[0])) > 1:
+        groups = self._agreeing(models[0])
+        if len(groups[0]) < (1 - _RETRIES.least_folded) * models[0].num_reg_images():
             say("Some poses contradict what the photos share, as happens where two sides look alike. Trying again.")
             least = _RETRIES.most_kept * models[0].num_reg_images()
             for other in self._unfolded():

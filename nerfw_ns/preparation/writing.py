@@ -28,7 +28,7 @@ from nerfw_ns.preparation.progress import say, track
 from nerfw_ns.preparation.verdict import write_unplaced
 
 _QUALITY: dict[str, Any] = {"quality": 97, "subsampling": 0}
-_LEAST_TURN = np.radians(1)
+_LEAST_TURN = np.radians(3)
 """If the median camera is turned further from the others, nothing of the place stays where it is in the frame."""
 
 
@@ -83,7 +83,7 @@ def write_scene(
 
 
 def _crop_bars(model: pycolmap.Reconstruction, placed: Sequence[Copy]) -> dict[Copy, Box]:
-    """Crop the model's cameras, and return what is left of each photo that has bars. Scores would count a masked bar."""
+    """Crop the model's cameras, and return what is left of each photo with bars. Scores would count masked ones."""
     images, boxes = {image.name: image for image in model.images.values()}, {}
     for photo in placed:
         if not photo.panorama and (box := between_bars(photo)):
