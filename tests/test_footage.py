@@ -35,8 +35,9 @@ def ignored(shot):
     return load_photo(shot.photo)[..., 3] == 0
 
 
-def test_clean_photos_are_posed_and_nothing_is_masked_or_left_out(tmp_path):
+def test_clean_photos_are_posed_and_nothing_is_masked_or_left_out(tmp_path, capsys):
     scene = prepare(save_photos(tmp_path / "in", walk()))
+    assert capsys.readouterr().out == "Placed 12 of 12 photos.\n"
     assert len(scene.shots) == 12 and errors(scene, path(12)).max() < 0.2
     assert not (scene.layout.root / "masks").exists() and not scene.warnings()
     assert all(
@@ -218,6 +219,20 @@ def test_photos_from_one_spot_with_somebody_else_in_them_are_no_copies():
     pictures = [np.array(walk()[0]) for _ in range(3)]
     pictures[1][200:230, 100:112] = 0
     assert find_copies(np.array([outline(picture) for picture in pictures]), pictures.__getitem__) == {2: 0}
+
+
+def test_frames_that_a_rolling_shutter_has_bent_are_not_passed_in_silence(tmp_path, capsys):
+    x, y = np.meshgrid(*(np.arange(side, dtype=np.float32) for side in footage.SIZE))
+    bent = [
+        cv2.remap(np.array(it), x + 3 * np.sin(y / 40 + 2 * at), y + 3 * np.sin(y / 50 + 4 * at), 1)
+        for at, it in enumerate(walk())
+    ]
+    try:
+        prepare(save_photos(tmp_path / "in", map(Image.fromarray, bent)))
+        said = capsys.readouterr().out
+    except InputError as error:
+        said = str(error)
+    assert "shaking camera" in said
 
 
 def test_a_fisheye_gets_a_fisheye_lens(tmp_path):

@@ -43,6 +43,8 @@ class Trust:
     """Two photos are close if their link has this share of the matches of either one's best."""
     weak: int = 50
     """Two like sides can give up to so many matches."""
+    stronger: float = 1.5
+    """A link is clearly stronger than another with so many times its matches."""
     fewest_hosts: float = 0.25
     """Close photos that make up this share of the model are no visitors in it."""
     hops: int = 3
@@ -179,7 +181,7 @@ def refuted(database: Path, models: Sequence[pycolmap.Reconstruction], pairs: It
 
 
 def visitors(database: Path, placed: set[int]) -> set[int]:
-    """Placed photos that hang on the model by weak links, and have a stronger one with a photo that it cannot place.
+    """Placed photos that hang on the model by weak links, but have a clearly stronger one with a photo outside it.
 
     The model may merely have a side that is like theirs.
     """
@@ -195,7 +197,9 @@ def visitors(database: Path, placed: set[int]) -> set[int]:
                 strongest = inside if other in placed else outside
                 strongest[families[own]] = max(strongest[families[own]], count)
     sizes = np.bincount(families[list(placed)], minlength=len(families))
-    visiting = (inside < np.minimum(outside, _LIMITS.weak)) & (sizes < _LIMITS.fewest_hosts * len(placed))
+    visiting = (inside < np.minimum(outside / _LIMITS.stronger, _LIMITS.weak)) & (
+        sizes < _LIMITS.fewest_hosts * len(placed)
+    )
     return {photo for photo in placed if visiting[families[photo]]}
 
 

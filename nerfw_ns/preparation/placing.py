@@ -26,12 +26,12 @@ from nerfw_ns.preparation.mapping import (
     save_snapshot,
 )
 from nerfw_ns.preparation.matching import cut_links, match_features, verify_again
-from nerfw_ns.preparation.motion import moving_share
+from nerfw_ns.preparation.motion import fits_loosely, moving_share
 from nerfw_ns.preparation.overlays import mask_overlays
 from nerfw_ns.preparation.parallax import holds_depth
 from nerfw_ns.preparation.people import mask_people
 from nerfw_ns.preparation.progress import say
-from nerfw_ns.preparation.refusals import FIXED_CAMERA, MOVING, NO_DEPTH, Unposable
+from nerfw_ns.preparation.refusals import FIXED_CAMERA, LOOSE, MOVING, NO_DEPTH, Unposable
 from nerfw_ns.preparation.stamps import mask_stamps
 
 Models = list[pycolmap.Reconstruction]
@@ -56,11 +56,9 @@ class Retries:
     """A model that mends another must have this share of its photos. One that shrinks may only hide the fault."""
     fisheye_lead: float = 1.1
     """A fisheye lens must do so many times as well as an ordinary one."""
-    restless: float = 0.06
+    restless: float = 0.1
     """From this `moving_share`, what moves is looked for."""
-    wild: float = 0.5
-    """So much is no zoom, and a lens for each photo would only hide it."""
-    hopeless: float = 0.1
+    hopeless: float = 0.14
     """If as much is left in the end, the poses may as well follow it as the place."""
 
 
@@ -106,18 +104,21 @@ class Placing:
         restless, unseen = not models or moving_share(self._database, models[0]) > _RETRIES.restless, ""
         if restless and not (unseen := mask_people([photo.path for photo in self._photos])):
             models = self._without_people(models)
-        refusal = Unposable(MOVING + (f" People were not looked for, because {unseen}." if unseen else ""))
         if not models and not holds_depth(self._database):
             raise Unposable(NO_DEPTH)
-        if restless and models and moving_share(self._database, models[0]) > _RETRIES.wild:
-            raise refusal
-        models = self._checked(self._with_leftovers(self._with_zooms(models)))
-        most_motion = _RETRIES.restless if unseen else _RETRIES.hopeless
-        if restless and models and moving_share(self._database, models[0]) > most_motion:
-            raise refusal
+        if not (restless and self._is_spoilt(models)):  # A lens for each photo would only hide what moves.
+            models = self._with_zooms(models)
+        models = self._checked(self._with_leftovers(models))
+        if restless and self._is_spoilt(models):
+            raise Unposable(MOVING + (f" People were not looked for, because {unseen}." if unseen else ""))
         if models:
             models[0] = lenses.with_shared_zooms(models[0], [[self._ids[name] for name in group] for group in groups])
+            if fits_loosely(self._database, models[0]):
+                say(f"Warning: {LOOSE}")
         return models
+
+    def _is_spoilt(self, models: Models) -> bool:
+        return bool(models) and moving_share(self._database, models[0]) > _RETRIES.hopeless
 
     def _look_again(self, photos: Sequence[Copy], thorough: bool) -> None:
         """Find and match these photos' features anew."""
@@ -170,7 +171,7 @@ class Placing:
         if not holds_depth(fork._database):
             raise Unposable(NO_DEPTH)
         other = fork._map()
-        if other and (not models or moving_share(self._database, other[0]) > _RETRIES.restless):
+        if other and (not models or moving_share(self._database, other[0], own_features=False) > _RETRIES.restless):
             say(f"People or vehicles are in {counted(len(layers), 'photo')}, so the poses rest on what is round them.")
             return self._adopt(fork, other)
         for layer in layers:

@@ -14,7 +14,11 @@ MOVING = (
     "shaking camera has bent it. Film the place alone and steadily, or give each photo a mask that is black on what "
     "moves, such as masks/a.png for a.jpg."
 )
+LOOSE = (
+    "the poses fit only loosely, and may be several degrees off. A rolling shutter or a stabiliser bends the frames of a "
+    "shaking camera so. For a sharp scene, film slowly and in good light, with electronic stabilisation off."
+)
 
 
 class Unposable(Exception):
-    """Its message is one of those above."""
+    """Its message is one of the first three above."""
