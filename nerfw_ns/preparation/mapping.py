@@ -116,6 +116,7 @@ def _options(photos: Path, one_lens: bool) -> pycolmap.IncrementalPipelineOption
     options.ba_global_frames_ratio = options.ba_global_points_ratio = 1.4
     if one_lens:  # A walk straight ahead has no wider pair. With unknown lenses, such a start can turn inside out.
         options.mapper.init_max_forward_motion, options.mapper.init_min_tri_angle = 1.0, 8.0
+        options.ba_local_max_num_iterations, options.ba_global_function_tolerance = 4, 1e-3  # It settles sooner.
     return options
 
 

@@ -6,6 +6,7 @@ such as a caption. A part of the frame that has no detail, and which a lasting e
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -86,7 +87,8 @@ def mask_overlays(photos: Sequence[Copy]) -> int:
         groups[photo.folder, photo.size].append(photo)
     for group in track([group for group in groups.values() if len(group) >= _LIMITS.photos[0]], "Finding overlays"):
         sample = np.linspace(0, len(group) - 1, min(len(group), _LIMITS.photos[1])).round().astype(int)
-        overlay = find_overlay([_grey(group[at]) for at in sample])
+        with ThreadPoolExecutor(4) as pool:
+            overlay = find_overlay(list(pool.map(_grey, [group[at] for at in sample])))
         unmoved += len(group) * overlay.is_backdrop
         for photo in group:
             write_layer(photo.path, "fixed", overlay.fixed)

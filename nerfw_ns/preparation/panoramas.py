@@ -8,7 +8,6 @@ import cv2
 import numpy as np
 import pycolmap
 from jaxtyping import Float, UInt8
-from scipy.spatial.transform import Rotation
 
 from nerfw_ns.capture.photos import load_preview, read_header
 from nerfw_ns.preparation.intake import Copy
@@ -50,7 +49,7 @@ def face_lens(panorama: pycolmap.Camera) -> pycolmap.Camera:
 
 def face_turns() -> dict[str, Float[np.ndarray, "3 3"]]:
     """From each face's axes to the panorama's."""
-    return {name: Rotation.from_euler("YX", angles, degrees=True).as_matrix() for name, angles in FACES.items()}
+    return {name: cv2.Rodrigues(np.radians([up, right, 0]))[0] for name, (right, up) in FACES.items()}
 
 
 def cut(picture: np.ndarray, panorama: pycolmap.Camera) -> Iterator[tuple[str, np.ndarray]]:

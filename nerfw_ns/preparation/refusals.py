@@ -15,8 +15,8 @@ MOVING = (
     "moves, such as masks/a.png for a.jpg."
 )
 LOOSE = (
-    "the poses fit only loosely, and may be several degrees off. A rolling shutter or a stabiliser bends the frames of a "
-    "shaking camera so. For a sharp scene, film slowly and in good light, with electronic stabilisation off."
+    "the poses fit only loosely, and may be several degrees off. A rolling shutter or a stabiliser bends the frames "
+    "of a shaking camera so. For a sharp scene, film slowly and in good light, with electronic stabilisation off."
 )
 
 

@@ -95,10 +95,11 @@ def match(first: Index, second: Index) -> Matches:
             cosines, rows = ours.vectors @ theirs.vectors.T, np.arange(len(ours.rows))
             nearest = cosines.argmax(1)
             best = cosines[rows, nearest]
-            mutual = best >= cosines.max(0)[nearest]
             cosines[rows, nearest] = -1
             # For unit vectors, 1 - cosine is half the squared distance.
-            kept = mutual & (best > _LEAST_COSINE) & (1 - best < _RATIO**2 * (1 - cosines.max(1)))
+            clear = np.flatnonzero((best > _LEAST_COSINE) & (1 - best < _RATIO**2 * (1 - cosines.max(1))))
+            cosines[rows, nearest] = best
+            kept = clear[best[clear] >= cosines[:, nearest[clear]].max(0)]
             found.append((ours.rows[kept], theirs.rows[nearest[kept]], best[kept]))
     here, there, likeness = map(np.concatenate, zip(*found, strict=True))
     order = np.argsort(-likeness)
