@@ -11,7 +11,7 @@ from jaxtyping import Float
 from PIL import Image
 
 from nerfw_ns.preparation.intake import Copy, focal_exif
-from nerfw_ns.preparation.mapping import PHOTOS_A_SHARED_LENS, bundle_adjust
+from nerfw_ns.preparation.mapping import PHOTOS_A_SHARED_LENS, bundle_adjust, polish
 
 
 @dataclass(frozen=True)
@@ -20,18 +20,20 @@ class Optics:
 
     barrel: float = 0.06
     """One that draws the photo's corners in by this share of their distance may be a fisheye."""
-    fisheye_focal: float = 0.45
-    """A fisheye is first given this focal length, as a share of the photo's longer side."""
     straight: float = 0.25
     """It is none if it then needs so much distortion. With a third, it keeps lines straight."""
     other_zoom: float = 1.5
     """A photo whose error is this many times what it is with a lens of its own does not fit the shared one."""
+    strained: float = 1.15
+    """If the median photo's is so many times, the zooms have bent the whole model."""
     zoom_points: int = 120
     """That is judged by at least so many of its points."""
     flicker: float = 0.03
     """The pace of a zoom changes by less than this share of the focal length from one frame to the next."""
     zoom_slack: float = 0.75
     """A photo accepts a focal length that moves its points by less than this share of its error."""
+    sure_zoom: float = 0.03
+    """One that accepts more than this share has drifted with its points, and accepts the more for it."""
 
 
 _LIMITS = Optics()
@@ -71,11 +73,12 @@ def fisheye_suspects(database: Path, model: pycolmap.Reconstruction | None) -> l
     ]
 
 
-def make_fisheyes(database: Path, cameras: Sequence[pycolmap.Camera]) -> None:
+def make_fisheyes(database: Path, cameras: Sequence[pycolmap.Camera], focal: float) -> None:
+    """`focal` is a share of the photo's longer side."""
     with pycolmap.Database.open(database) as store:
         for camera in cameras:
             size, name = (camera.width, camera.height), "RADIAL_FISHEYE"
-            fisheye = camera.create_from_model_name(camera.camera_id, name, _LIMITS.fisheye_focal * max(size), *size)
+            fisheye = camera.create_from_model_name(camera.camera_id, name, focal * max(size), *size)
             fisheye.has_prior_focal_length = True  # Or COLMAP starts no model with it.
             store.update_camera(fisheye)
 
@@ -84,22 +87,32 @@ def has_fisheye(model: pycolmap.Reconstruction) -> bool:
     return any(it.is_perspective_fisheye() and abs(it.params[3]) < _LIMITS.straight for it in model.cameras.values())
 
 
+def is_impossible(model: pycolmap.Reconstruction) -> bool:
+    """Whether a shared lens bends like a pincushion, more than any real one does."""
+    users = Counter(image.camera_id for image in model.images.values())
+    shared = (model.camera(lens) for lens in users if users[lens] >= PHOTOS_A_SHARED_LENS)
+    return any(camera.is_perspective_pinhole() and _bend(camera) > _LIMITS.barrel for camera in shared)
+
+
 def _bend(camera: pycolmap.Camera) -> float:
     """How far a `SIMPLE_RADIAL` lens moves the corners outward, as a share of their distance from the middle."""
     focal, x, y, radial = camera.params
     return radial * (x * x + y * y) / focal**2
 
 
-def zooms_differ(model: pycolmap.Reconstruction) -> bool:
-    """Whether some photo fits a lens of its own much better than the one that it shares."""
+def zoomed_photos(model: pycolmap.Reconstruction) -> list[int]:
+    """Those that fit a lens of their own much better than the one that they share; or all, if most fit it better."""
     ordinary = [photo for photo, image in model.images.items() if image.camera.is_perspective_pinhole()]
     if len({model.image(photo).camera_id for photo in ordinary}) == len(ordinary):
-        return False
+        return []
     own = {photo: (photo, image.camera) for photo, image in model.images.items()}
     freed = _with_lenses(model, own, _sample_points(model))
     before = [_error(freed, photo) for photo in ordinary]
     bundle_adjust(freed, steps=5)
-    return max(np.divide(before, [_error(freed, photo) for photo in ordinary])) > _LIMITS.other_zoom
+    gains = np.divide(before, [_error(freed, photo) for photo in ordinary])
+    if gains.max() > _LIMITS.other_zoom and np.median(gains) > _LIMITS.strained:
+        return ordinary
+    return [photo for photo, gain in zip(ordinary, gains, strict=True) if gain > _LIMITS.other_zoom]
 
 
 def zoom_flickers(model: pycolmap.Reconstruction, frames: Sequence[int]) -> bool:
@@ -131,6 +144,7 @@ def with_shared_zooms(model: pycolmap.Reconstruction, groups: Sequence[Sequence[
     for photos in groups:
         zooms = np.log([lenses[photo][1].focal_length for photo in photos])
         slack = np.array([_LIMITS.zoom_slack * _error(model, photo) / _zoom_effect(model, photo) for photo in photos])
+        slack *= np.maximum(slack / _LIMITS.sure_zoom, 1)
         for run in steady_runs(zooms, slack):
             surest = lenses[photos[run[slack[run].argmin()]]]
             lenses.update({photos[at]: surest for at in run})
@@ -140,7 +154,7 @@ def with_shared_zooms(model: pycolmap.Reconstruction, groups: Sequence[Sequence[
         if found := pycolmap.estimate_and_refine_absolute_pose(places, points, image.camera):
             image.frame.rig_from_world = found["cam_from_world"]
     shared.update_point_3d_errors()
-    bundle_adjust(shared)
+    polish(shared)
     return shared
 
 

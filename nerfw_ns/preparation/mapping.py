@@ -68,8 +68,7 @@ def reconstruct(database: Path, photos: Path, snapshots: Path, start: int = -1) 
             manager, options.multiple_models = _resumed(snapshots), False
             groups = grow() + groups[1:]
     if groups:
-        bundle_adjust(groups[0])
-        pycolmap.ObservationManager(groups[0]).filter_all_points3D(max_reproj_error=4.0, min_tri_angle=1.5)
+        polish(groups[0])
         if _drop_loose_photos(groups[0]):
             discard(snapshots, snapshots.parent)
         save_snapshot(groups[0], snapshots)
@@ -116,8 +115,12 @@ def _options(photos: Path, one_lens: bool) -> pycolmap.IncrementalPipelineOption
     options.ba_global_frames_ratio = options.ba_global_points_ratio = 1.4
     if one_lens:  # A walk straight ahead has no wider pair. With unknown lenses, such a start can turn inside out.
         options.mapper.init_max_forward_motion, options.mapper.init_min_tri_angle = 1.0, 8.0
-        options.ba_local_max_num_iterations, options.ba_global_function_tolerance = 4, 1e-3  # It settles sooner.
     return options
+
+
+def polish(model: pycolmap.Reconstruction) -> None:
+    bundle_adjust(model)
+    pycolmap.ObservationManager(model).filter_all_points3D(max_reproj_error=4.0, min_tri_angle=1.5)
 
 
 def bundle_adjust(model: pycolmap.Reconstruction, steps: int = 30) -> None:

@@ -24,7 +24,7 @@ Pair = tuple[int, int]
 """Two photos' ids, the lower first."""
 
 MIN_MATCHES = 15
-EPIPOLAR_PIXELS = 4.0
+EPIPOLAR_PIXELS = 3.0
 _STILL = 0.003
 """A match is still if it moves by less than this share of the frame."""
 _WORDS, _VOCABULARY_SAMPLES = 16, 2000

@@ -40,10 +40,11 @@ class Company:
 _LIMITS = Company()
 
 
-def moving_share(database: Path, model: pycolmap.Reconstruction, own_features: bool = True) -> float:
+def moving_share(database: Path, model: pycolmap.Reconstruction, spare_patterns: bool = False) -> float:
     """Of the area that matches between the photos that are most alike, where it is high.
 
-    Without `own_features`, the model was made from other features of the same photos.
+    A repeating pattern misses together too. `spare_patterns` leaves out matches whose features are both points of the
+    model, as a pattern's are. So are those of a rigid thing, if the model has made points of it.
     """
     with pycolmap.Database.open(database) as store:
         referee, shares = Referee(store, model), []
@@ -51,7 +52,7 @@ def moving_share(database: Path, model: pycolmap.Reconstruction, own_features: b
             matches = store.read_matches(*pair)
             matches = matches[:: len(matches) // _LIMITS.used_matches + 1]
             missing = referee.misses(pair, matches) > _LIMITS.miss
-            if own_features:  # A repeating pattern misses together too, but both of its features are points.
+            if spare_patterns:
                 fixed = [model.image(photo).get_observation_point2D_idxs() for photo in pair]
                 kept = ~(missing & np.isin(matches[:, 0], fixed[0]) & np.isin(matches[:, 1], fixed[1]))
                 matches, missing = matches[kept], missing[kept]

@@ -21,6 +21,9 @@ class Evidence:
     fewest_matches: int = 40
     """Pairs with fewer may be false, and are tried only if most are such."""
     cells: int = 12
+    company: int = 3
+    reach: float = 2.0
+    """A match is false unless so many others lie within so many cells of it in both photos."""
     least_spread: float = 0.4
     """A pair must match in this share of the cells in which the widest does, of so many rows and columns."""
     moving_share: float = 1 / 3
@@ -31,7 +34,7 @@ class Evidence:
 _LIMITS = Evidence()
 _LOWEST, _HIGHEST = np.array([np.log(0.25), np.log(0.25), 0.05]), np.array([np.log(8), np.log(8), 1.3])
 """Of each focal length over its photo's side, as logarithms; and of the bend, from a fisheye's 0 to a pinhole's 1."""
-_STARTS = np.array([(*focals, bend) for focals in product(np.linspace(-1.1, 1.1, 6), repeat=2) for bend in (0.05, 1)])
+_STARTS = np.array([(*focals, bend) for focals in product(np.linspace(-0.8, 1.6, 7), repeat=2) for bend in (0.05, 1)])
 _FITTING_STEPS, _NUDGE = 16, 1e-4
 
 
@@ -44,19 +47,25 @@ def holds_depth(database: Path) -> bool:
         tried = [_spread(store, *pair) for pair in np.random.default_rng(0).permutation(pairs)[: _LIMITS.tried_pairs]]
     # Photos that share only a small part of the frame may share only something that moves.
     widest = max((len(matches) for _, _, matches in tried), default=0)
-    tried, deep = [pair for pair in tried if len(pair[2]) >= _LIMITS.least_spread * widest], 0
+    tried, deep = [pair for pair in tried if len(pair[2]) > _LIMITS.least_spread * widest], 0
     for pair in tried:
         deep += parallax(*pair) > _LIMITS.least_parallax
-        if deep >= min(_LIMITS.deep_pairs, len(tried) / 2):
+        if deep >= min(_LIMITS.deep_pairs, len(tried) / 4):
             return True
     return not tried
 
 
 def _spread(store: pycolmap.Database, one: int, other: int) -> tuple[Sighting, Sighting, np.ndarray]:
-    """Two photos, and a match from each cell of the frame, so that a thing counts by its size and not its detail."""
-    first, matches = sighting(store, one), store.read_two_view_geometry(one, other).inlier_matches
+    """Two photos, and a match from each cell of the frame, so that a thing counts by its size and not its detail.
+
+    They are not the verified ones, which may all lie on something that moves.
+    """
+    first, matches = sighting(store, one), store.read_matches(one, other)
     cells = (first.places[matches[:, 0]] / first.size * _LIMITS.cells).astype(int) @ [1, _LIMITS.cells]
-    return first, sighting(store, other), matches[np.unique(cells, return_index=True)[1]]
+    second, matches = sighting(store, other), matches[np.unique(cells, return_index=True)[1]]
+    places = np.hstack([seen.places[rows] / seen.size for seen, rows in zip((first, second), matches.T, strict=True)])
+    company = np.sum(np.abs(places[:, None] - places).max(axis=2) < _LIMITS.reach / _LIMITS.cells, axis=1) - 1
+    return first, second, matches[company >= _LIMITS.company]
 
 
 def parallax(first: Sighting, second: Sighting, matches: np.ndarray) -> float:
@@ -69,16 +78,21 @@ def parallax(first: Sighting, second: Sighting, matches: np.ndarray) -> float:
         focal = 1 if first.camera.is_spherical() else np.exp(lenses[:, :2].mean(axis=1))[:, None, None]
         return (here @ left @ right - there) * focal
 
-    # Where a camera only turns, false matches pass for epipolar ones.
     weights = _trust(misses(_STARTS, np.ones(1)))
     best = np.median(np.linalg.norm(trials := misses(_STARTS, weights), axis=2), axis=1).argmin()
     lens, weights, least = _STARTS[best], _trust(trials[best]), np.inf
-    for _ in range(_FITTING_STEPS):  # Gauss-Newton
+    for _ in range(_FITTING_STEPS):  # Levenberg-Marquardt
         trials = misses(lens + _NUDGE * np.eye(4, 3, -1), weights)
         least = min(least, np.quantile(np.linalg.norm(trials[0], axis=1), 1 - _LIMITS.moving_share))
         weighted = (trials * np.sqrt(weights)).reshape(4, -1)
-        step = np.linalg.lstsq((weighted[1:] - weighted[0]).T / _NUDGE, -weighted[0], rcond=1e-4)[0]
-        lens, weights = np.clip(lens + step / max(1, 2 * np.abs(step).max()), _LOWEST, _HIGHEST), _trust(trials[0])
+        slopes = (weighted[1:] - weighted[0]) / _NUDGE
+        # A pure zoom leaves the focal lengths open, so the step is damped by the size of the misses.
+        step = np.linalg.solve(
+            slopes @ slopes.T + (weighted[0] @ weighted[0] + 1e-12) * np.eye(3), -slopes @ weighted[0]
+        )
+        lens, weights = lens + step, _trust(trials[0])
+        lens[:2] += max(_LOWEST[0] - lens[:2].min(), 0) - max(lens[:2].max() - _HIGHEST[0], 0)  # The zoom is kept.
+        lens = np.clip(lens, _LOWEST, _HIGHEST)
     return float(least)
 
 

@@ -54,12 +54,14 @@ class Retries:
     """If a smaller share of the photos disagree with the rest, they are dropped without another attempt."""
     most_kept: float = 0.8
     """A model that mends another must have this share of its photos. One that shrinks may only hide the fault."""
+    fisheye_focals: tuple[float, ...] = (0.45, 0.6)
+    """A fisheye starts from these focal lengths in turn, as shares of the photo's longer side."""
     fisheye_lead: float = 1.1
     """A fisheye lens must do so many times as well as an ordinary one."""
-    restless: float = 0.1
+    restless: float = 0.12
     """From this `moving_share`, what moves is looked for."""
     hopeless: float = 0.14
-    """If as much is left in the end, the poses may as well follow it as the place."""
+    """If as much is left in the end, or twice as much with patterns, the poses may as well follow it as the place."""
 
 
 _RETRIES = Retries()
@@ -101,7 +103,7 @@ class Placing:
         assign_cameras(self._database, {name: self._ids[group[0]] for group in groups for name in group})
         deep = holds_depth(self._database)
         models = self._with_fisheyes(self._map()) if deep else []
-        restless, unseen = not models or moving_share(self._database, models[0]) > _RETRIES.restless, ""
+        restless, unseen = self._is_restless(models), ""
         if restless and not (unseen := mask_people([photo.path for photo in self._photos])):
             models = self._without_people(models)
         if not models and not holds_depth(self._database):
@@ -117,8 +119,16 @@ class Placing:
                 say(f"Warning: {LOOSE}")
         return models
 
+    def _is_restless(self, models: Models) -> bool:
+        if not models or 2 * models[0].num_reg_images() < len(self._photos) or lenses.is_impossible(models[0]):
+            return True
+        return moving_share(self._database, models[0]) > _RETRIES.restless
+
     def _is_spoilt(self, models: Models) -> bool:
-        return bool(models) and moving_share(self._database, models[0]) > _RETRIES.hopeless
+        return bool(models) and (
+            moving_share(self._database, models[0], spare_patterns=True) > _RETRIES.hopeless
+            or moving_share(self._database, models[0]) > 2 * _RETRIES.hopeless
+        )
 
     def _look_again(self, photos: Sequence[Copy], thorough: bool) -> None:
         """Find and match these photos' features anew."""
@@ -150,16 +160,16 @@ class Placing:
     def _with_fisheyes(self, models: Models) -> Models:
         if not (suspects := lenses.fisheye_suspects(self._database, models[0] if models else None)):
             return models
-        fork = self._fork()
-        lenses.make_fisheyes(fork._database, suspects)
-        verify_again(fork._database)
-        other = reconstruct(fork._database, self._folder, fork._snapshots)
-        if not other or not lenses.has_fisheye(other[0]):
-            return models
-        if models and _merit(other[0]) < _RETRIES.fisheye_lead * _merit(models[0]):
-            return models
-        say("The photos bend straight lines, so they are posed with a fisheye lens.")
-        return self._adopt(fork, other)
+        for focal in _RETRIES.fisheye_focals:
+            fork = self._fork()
+            lenses.make_fisheyes(fork._database, suspects, focal)
+            verify_again(fork._database)
+            other = reconstruct(fork._database, self._folder, fork._snapshots)
+            least = _RETRIES.fisheye_lead * _merit(models[0]) if models else 0
+            if other and lenses.has_fisheye(other[0]) and _merit(other[0]) > least:
+                say("The photos bend straight lines, so they are posed with a fisheye lens.")
+                return self._adopt(fork, other)
+        return models
 
     def _without_people(self, models: Models) -> Models:
         """A parked car or a statue may be the very subject, so they must contradict the poses that the rest gives."""
@@ -171,7 +181,7 @@ class Placing:
         if not holds_depth(fork._database):
             raise Unposable(NO_DEPTH)
         other = fork._map()
-        if other and (not models or moving_share(self._database, other[0], own_features=False) > _RETRIES.restless):
+        if other and (not models or moving_share(self._database, other[0]) > _RETRIES.restless):
             say(f"People or vehicles are in {counted(len(layers), 'photo')}, so the poses rest on what is round them.")
             return self._adopt(fork, other)
         for layer in layers:
@@ -179,11 +189,12 @@ class Placing:
         return models
 
     def _with_zooms(self, models: Models) -> Models:
-        """With a lens for each photo, if that is called for."""
-        if not models or not lenses.zooms_differ(models[0]):
+        """With a lens for each photo that calls for one."""
+        if not models or not (zoomed := lenses.zoomed_photos(models[0])):
             return models
         fork = self._fork()
-        fork._own_lenses([photo.path.name for photo in self._photos])
+        fitting = set(models[0].reg_image_ids()).difference(zoomed)
+        fork._own_lenses([name for name, photo in self._ids.items() if photo not in fitting])
         frames = [self._ids[photo.path.name] for photo in self._photos if photo.original.seconds is not None]
         if not (other := fork._map()) or lenses.zoom_flickers(other[0], frames):
             return models
