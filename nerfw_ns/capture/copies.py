@@ -134,7 +134,7 @@ def _as_crops(first: Picture, second: Picture) -> tuple[Picture, Picture] | None
 
 
 def _agreeing_share(first: Picture, second: Picture) -> float:
-    """Of the patches, after one picture has been given the other's tones."""
+    """Of the patches that are not plain, after one picture has been given the other's tones."""
     import cv2
 
     if not same_shape((len(first), first.shape[1]), (len(second), second.shape[1])):
@@ -148,8 +148,9 @@ def _agreeing_share(first: Picture, second: Picture) -> float:
     flat, rich = sorted((cv2.GaussianBlur(each, (0, 0), 1) for each in small), key=np.std)
     # Tones that one picture has clipped can be carried only from the other.
     ways = [(flat, rich), (rich, flat)][: 1 + (flat.std() > LIKENESS.least_contrast * rich.std())]
-    misses = (np.abs(goal - _toned(picture, goal)) for picture, goal in ways)
-    return max(float(np.mean(cv2.blur(miss, (5, 5)) < LIKENESS.levels)) for miss in misses)
+    misses = [cv2.blur(np.abs(goal - _toned(picture, goal)), (5, 5)) for picture, goal in ways]
+    plain = cv2.morphologyEx(rich, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8)) < LIKENESS.levels
+    return max(1 - np.sum(miss >= LIKENESS.levels) / max(np.sum(~plain), 1) for miss in misses)
 
 
 def _toned(picture: np.ndarray, goal: np.ndarray) -> Float[np.ndarray, "height width"]:

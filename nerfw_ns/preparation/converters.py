@@ -20,6 +20,8 @@ from nerfw_ns.preparation.sources import list_files
 Photos = dict[str, Path]
 """By its name in the export, each photo's path in the scene. Of several with one stem, the last is taken."""
 _HEAD_BYTES = 1 << 16
+_COLUMNS = frozenset({b"#name", b"pitch", b"roll", b"k1"})
+"""Some of RealityCapture's. A flight's log has no lens."""
 _MOST_FRAMES = 300
 """Record3D keeps every frame of its video."""
 
@@ -73,7 +75,7 @@ def _exports(root: Path, names: Sequence[str]) -> Iterator[Export]:
         home, suffix = path.parent, path.suffix.lower()
         if suffix == ".xml" and re.search(rb"<chunk\b.*<(sensors|cameras)\b", _head(path), re.DOTALL):
             yield Export("Metashape", path, unwrap(root), _metashape)
-        elif suffix == ".csv" and re.search(rb"#name\W+x\W+y\W.*\Wroll\W+f", _head(path)):
+        elif suffix == ".csv" and _COLUMNS.issubset(re.findall(rb"#?\w+", _head(path).lower())):
             yield Export("RealityCapture", path, unwrap(root), _reality_capture)
         elif path.name in ("metadata", "metadata.json"):
             for frames in sorted(folders & {home / "rgb", home / "rgbd"})[:1]:

@@ -35,7 +35,7 @@ _LIMITS = Evidence()
 _LOWEST, _HIGHEST = np.array([np.log(0.25), np.log(0.25), 0.05]), np.array([np.log(8), np.log(8), 1.3])
 """Of each focal length over its photo's side, as logarithms; and of the bend, from a fisheye's 0 to a pinhole's 1."""
 _STARTS = np.array([(*focals, bend) for focals in product(np.linspace(-0.8, 1.6, 7), repeat=2) for bend in (0.05, 1)])
-_FITTING_STEPS, _NUDGE = 16, 1e-4
+_FITTING_STEPS, _NUDGE = 12, 1e-4
 
 
 def holds_depth(database: Path) -> bool:
@@ -78,22 +78,24 @@ def parallax(first: Sighting, second: Sighting, matches: np.ndarray) -> float:
         focal = 1 if first.camera.is_spherical() else np.exp(lenses[:, :2].mean(axis=1))[:, None, None]
         return (here @ left @ right - there) * focal
 
-    weights = _trust(misses(_STARTS, np.ones(1)))
-    best = np.median(np.linalg.norm(trials := misses(_STARTS, weights), axis=2), axis=1).argmin()
-    lens, weights, least = _STARTS[best], _trust(trials[best]), np.inf
-    for _ in range(_FITTING_STEPS):  # Levenberg-Marquardt
-        trials = misses(lens + _NUDGE * np.eye(4, 3, -1), weights)
-        least = min(least, np.quantile(np.linalg.norm(trials[0], axis=1), 1 - _LIMITS.moving_share))
-        weighted = (trials * np.sqrt(weights)).reshape(4, -1)
-        slopes = (weighted[1:] - weighted[0]) / _NUDGE
-        # A pure zoom leaves the focal lengths open, so the step is damped by the size of the misses.
-        step = np.linalg.solve(
-            slopes @ slopes.T + (weighted[0] @ weighted[0] + 1e-12) * np.eye(3), -slopes @ weighted[0]
-        )
-        lens, weights = lens + step, _trust(trials[0])
-        lens[:2] += max(_LOWEST[0] - lens[:2].min(), 0) - max(lens[:2].max() - _HIGHEST[0], 0)  # The zoom is kept.
-        lens = np.clip(lens, _LOWEST, _HIGHEST)
-    return float(least)
+    def fitted(lens: Float[np.ndarray, " 3"], weights: np.ndarray) -> float:
+        least = np.inf
+        for _ in range(_FITTING_STEPS):  # Levenberg-Marquardt
+            trials = misses(lens + _NUDGE * np.eye(4, 3, -1), weights)
+            least = min(least, np.quantile(np.linalg.norm(trials[0], axis=1), 1 - _LIMITS.moving_share))
+            left, *nudged = (trials * np.sqrt(weights)).reshape(4, -1)
+            slopes = (nudged - left) / _NUDGE
+            # A pure zoom leaves the focal lengths open, so the step is damped by the size of the misses.
+            lens = lens + np.linalg.solve(slopes @ slopes.T + (left @ left + 1e-12) * np.eye(3), -slopes @ left)
+            lens[:2] += max(_LOWEST[0] - lens[:2].min(), 0) - max(lens[:2].max() - _HIGHEST[0], 0)  # The zoom is kept.
+            lens, weights = np.clip(lens, _LOWEST, _HIGHEST), _trust(trials[0])
+        return float(least)
+
+    # A long lens that turns is much like any lens that slides, so wide and long ones, bent or not, each get a try.
+    trials = misses(_STARTS, _trust(misses(_STARTS, np.ones(1))))
+    order = np.argsort(np.median(np.linalg.norm(trials, axis=2), axis=1))
+    kinds = 2 * (_STARTS[:, :2].mean(axis=1) > 0.1) + (_STARTS[:, 2] > 0.5)
+    return min(fitted(_STARTS[at], _trust(trials[at])) for at in order[np.unique(kinds[order], return_index=True)[1]])
 
 
 def _trust(misses: Float[np.ndarray, "*trial match 3"]) -> Float[np.ndarray, "*trial match 1"]:
