@@ -16,7 +16,7 @@ import pycolmap
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 
 from nerfw_ns.capture.cross_check import meet, pose_gaps
-from nerfw_ns.preparation.matching import Pair, graph, read_links, sighting
+from nerfw_ns.preparation.matching import Pair, graph, read_links, sightings
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Referee:
     def __init__(self, store: pycolmap.Database, model: pycolmap.Reconstruction) -> None:
         self._store, self._model = store, model
         self.photos = set(model.reg_image_ids())
-        self.seen = lru_cache(256)(lambda photo: sighting(store, photo))
+        self.seen = sightings(store)
 
     def misses(self, pair: Pair, matches: np.ndarray) -> np.ndarray:
         """By how much each match's rays miss each other, as a share of the photo's side."""

@@ -3,7 +3,7 @@
 pycolmap verifies them. Its own matcher takes up to three times as long as `sift.match`.
 """
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
@@ -53,6 +53,11 @@ def sighting(store: pycolmap.Database, photo: int) -> Sighting:
     return Sighting(camera, spots[:, :2].astype(float), max(float(spots[0, 2]), 1) if len(spots) else 1)
 
 
+def sightings(store: pycolmap.Database) -> Callable[[int], Sighting]:
+    """`sighting`, which keeps the latest."""
+    return lru_cache(256)(lambda photo: sighting(store, photo))
+
+
 def read_links(store: pycolmap.Database) -> dict[Pair, int]:
     """The pairs that passed, with the number of their verified matches."""
     counts = zip(*store.read_two_view_geometry_num_inliers(), strict=True)
@@ -83,7 +88,7 @@ def match_features(database: Path, leftovers: Set[str] = frozenset()) -> None:
 def verify_again(database: Path) -> None:
     """After the lenses have changed."""
     with pycolmap.Database.open(database) as store, pycolmap.DatabaseTransaction(store):
-        seen = lru_cache(_PAIRS_PER_BATCH)(lambda photo: sighting(store, photo))
+        seen = sightings(store)
         pairs = [pycolmap.pair_id_to_image_pair(pair) for pair in store.read_num_matches()[0]]
         with progress_bar("Checking pairs", len(pairs)) as report:
             for done, pair in enumerate(pairs, start=1):

@@ -19,6 +19,7 @@ from nerfw_ns.messages import counted
 from nerfw_ns.preparation.intake import Copy
 from nerfw_ns.preparation.layers import Layer, Pixels, kept_pixels, write_layer
 from nerfw_ns.preparation.progress import say, track
+from nerfw_ns.preparation.sift import shrunk_grey
 
 Map = Float[np.ndarray, "height width"]
 Box = tuple[int, int, int, int]
@@ -141,11 +142,11 @@ def find_overlay(pictures: Sequence[Map]) -> Overlay:
     covers[_bars(-upright, bare, skylike)] = True
     covers[:, _bars(upright.T, bare.T, np.zeros_like(bare.T))] = True
     marks = _marks(u * ~covers, v * ~covers, lasting)
-    count, parts = cv2.connectedComponents(marks.astype(np.uint8))
-    around = cv2.dilate(parts.astype(np.float32), _square(_LIMITS.windows[0])).astype(int) * ~(marks | covers)
     if marks.mean() > _LIMITS.backdrop:  # If only most of the photos have it, the others are from a camera that moves.
         steady = np.median(cv2.magnitude(u, v)[marks & (strength > 3 * _LIMITS.faint_edge)].tolist() or [0])
         return Overlay(covers, np.zeros_like(marks), bool(steady > _LIMITS.steady))
+    count, parts = cv2.connectedComponents(marks.astype(np.uint8))
+    around = cv2.dilate(parts.astype(np.float32), _square(_LIMITS.windows[0])).astype(int) * ~(marks | covers)
     strokes = parts * (cv2.magnitude(u, v) > lasting)
     doubtful = _shares(calm, around, count) > _LIMITS.quiet
     doubtful |= _shares(change, strokes, count) > _LIMITS.soft * _shares(strength, strokes, count)
@@ -214,7 +215,6 @@ def _square(reach: int) -> np.ndarray:
 def _grey(photo: Copy) -> Map:
     size = np.maximum(np.rint(np.array(photo.size) * min(1, _LIMITS.side / max(photo.size))).astype(int), 1).tolist()
     with Image.open(photo.path) as image:
-        _, box = image.draft("L", size) or ("L", None)
-        grey = np.asarray(image.convert("L").resize(size, Image.Resampling.HAMMING, box), np.float32)
+        grey = shrunk_grey(image, size).astype(np.float32)
     kept = kept_pixels(photo.path, tuple(size), ["mask"])
     return grey if kept is None else np.where(kept, grey, np.float32("nan"))

@@ -106,7 +106,7 @@ class Placing:
         restless, unseen = self._is_restless(models), ""
         if restless and not (unseen := mask_people([photo.path for photo in self._photos])):
             models = self._without_people(models)
-        if not models and not holds_depth(self._database):
+        if not models and not deep:
             raise Unposable(NO_DEPTH)
         if not (restless and self._is_spoilt(models)):  # A lens for each photo would only hide what moves.
             models = self._with_zooms(models)

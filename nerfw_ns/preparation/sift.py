@@ -40,14 +40,19 @@ class Index(NamedTuple):
     """Each feature under several."""
 
 
+def shrunk_grey(image: Image.Image, size: list[int]) -> UInt8[np.ndarray, "height width"]:
+    """A JPEG is shrunk as it is decoded."""
+    _, box = image.draft("L", (size[0], size[1])) or ("L", None)
+    return np.asarray(image.convert("L").resize(size, Image.Resampling.HAMMING, box))
+
+
 def find_features(path: Path, feature_size: int, count: int, faint: bool = False) -> tuple[Spots, Descriptors]:
     """The `count` strongest features outside the masks. Faint ones are looked for if asked, or if there are few."""
     with Image.open(path) as image:
         size, side = np.array(image.size), max(image.size)
         scale = 1.0 if 2 * side <= feature_size else min(1.0, feature_size / side) / 2  # OpenCV doubles what it gets.
         given = np.maximum(np.rint(size * scale).astype(int), 1)
-        _, box = image.draft("L", tuple(given)) or ("L", None)  # A JPEG is shrunk as it is decoded.
-        grey = np.asarray(image.convert("L").resize(given.tolist(), Image.Resampling.HAMMING, box))
+        grey = shrunk_grey(image, given.tolist())
     kept = kept_pixels(path, tuple(given))
     mask = None if kept is None else cv2.erode(kept.astype(np.uint8), _MASK_MARGIN)
     most = count if mask is None else 4 * count  # OpenCV picks the strongest before it applies the mask.

@@ -6,7 +6,6 @@ Its features match without moving, where the other matches say that nothing of t
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 import cv2
@@ -26,7 +25,7 @@ from nerfw_ns.preparation.matching import (
     cut_links,
     fundamental,
     graph,
-    sighting,
+    sightings,
 )
 from nerfw_ns.preparation.progress import track
 from nerfw_ns.preparation.refusals import FIXED_CAMERA, Unposable
@@ -59,7 +58,7 @@ _LIMITS = Stillness()
 def mask_stamps(database: Path, photos: Sequence[Copy]) -> list[Copy]:
     """Write the layer `stamp`, and return the photos that have one. Raises `Unposable` if the camera stands still."""
     with pycolmap.Database.open(database) as store:
-        seen = lru_cache(256)(lambda photo: sighting(store, photo))
+        seen = sightings(store)
         votes, same_spot, turning = _votes(store, seen)
         spots = connected_components(graph(dict.fromkeys(same_spot, 1), len(photos) + 1), directed=False)[0] - 1
         if same_spot and spots <= (_LIMITS.most_spots if 2 * len(turning) > len(photos) else 1):

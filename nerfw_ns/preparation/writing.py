@@ -47,11 +47,8 @@ def write_scene(
 
     for photo in track(placed, "Writing photos"):
         image, own = images[photo.path.name], names[photo]
-        # Other tools want a mask for every photo or for none.
-        kept = kept_pixels(photo.path, photo.size, ["mask", *overlays]) if any_masks else None
-        mask = np.full(photo.size[::-1], 255, np.uint8) if kept is None else kept.astype(np.uint8) * 255
         if box := boxes.get(photo):
-            image.name, mask = own[""], mask[box[1] : box[3], box[0] : box[2]]
+            image.name = own[""]
             with Image.open(photo.path) as whole:
                 whole.crop(box).save(new_path(scene / "images" / image.name), exif=harmless_tags(whole), **_QUALITY)
         elif photo.panorama:
@@ -61,10 +58,12 @@ def write_scene(
         else:
             image.name = own[""]
             _link(photo.path, new_path(scene / "images" / image.name))
-        for face, pixels in (
-            (panoramas.cut(mask, image.camera) if photo.panorama else [("", mask)]) if any_masks else ()
-        ):
-            Image.fromarray((pixels > 127) * np.uint8(255)).save(new_path(scene / "masks" / f"{own[face]}.png"))
+        if any_masks:  # Other tools want a mask for every photo or for none.
+            kept = kept_pixels(photo.path, photo.size, ["mask", *overlays])
+            mask = np.full(photo.size[::-1], 255, np.uint8) if kept is None else kept.astype(np.uint8) * 255
+            mask = mask[box[1] : box[3], box[0] : box[2]] if box else mask
+            for face, pixels in panoramas.cut(mask, image.camera) if photo.panorama else [("", mask)]:
+                Image.fromarray((pixels > 127) * np.uint8(255)).save(new_path(scene / "masks" / f"{own[face]}.png"))
     if cut := {images[photo.path.name].image_id: names[photo] for photo in placed if photo.panorama}:
         say(f"Cut {counted(len(cut), 'panorama')} into six views each.")
         model = panoramas.with_faces(model, cut)
