@@ -13,6 +13,14 @@ PUBLISHED = {"lego": "NeRF 32.54, Instant-NGP 36.39, TensoRF 36.46", "fern": "Te
 CURVES = {"lego": (60,), LANDMARK: (2,)}
 """Other budgets, in minutes, for which these scenes are trained too."""
 PASTED = ("courthouse", "south-building")
+EXPORTED = {
+    f"{LANDMARK}-normal": (LANDMARK, "normal", True),
+    "bonsai-normal": ("bonsai", "normal", True),
+    "drone-normal": ("drone", "normal", True),
+    f"{LANDMARK}-high": (LANDMARK, "high", True),
+    "bonsai-alone": ("bonsai", "normal", False),
+}
+"""The scene, the quality, and whether the photos are at hand."""
 
 ABLATED = ("bonsai", "south-building")
 ABLATIONS: dict[str, tuple[str, dict[str, object], tuple[str, ...]]] = {
@@ -52,7 +60,8 @@ class Budget:
     stock_steps: int = 3
     most_new_photos: int | None = None
     """Of each place. None takes all."""
-    export_quality: str = "normal"
+    export_quality: str | None = None
+    """In place of each case's own."""
     plates: int = 10
     """The most photos of a scene that are cleaned."""
     people: int = 16
@@ -103,9 +112,11 @@ def cpu_cases(data: Path, output: Path, budget: Budget) -> list[Case]:
     cases += [
         Case(trained.name, "scores:landmark", (landmark, budget.landmark_minutes)),
         Case("locating", "locating:measure", (trained, landmark, data / "sacre-coeur-photos", budget.most_new_photos)),
-        Case("exports", "exports:measure", (trained, budget.export_quality)),
         Case("speed", "speed:measure", (landmark, budget)),
     ]
+    for name, (scene, quality, photos) in EXPORTED.items():
+        arguments = (output / f"scores-{scene}", budget.export_quality or quality, photos)
+        cases.append(Case(f"exports-{name}", "exports:measure", arguments))
     cases += [Case(f"posing-{name}", "posing:measure", (scenes[name],)) for name in CAPTURES]
     cases.append(Case("above", "above:draw", (trained,)))
     for name in CAPTURES:

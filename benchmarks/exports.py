@@ -4,6 +4,7 @@ import base64
 import io
 import shutil
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -13,20 +14,23 @@ from cases import Result
 from nerfstudio.cameras.cameras import Cameras
 from PIL import Image
 from playwright.sync_api import sync_playwright
-from scores import last_run
+from scores import last_run, peak_gb
 
 import nerfw_ns
 from nerfw_ns.evaluation.scoring import score_photo
+from nerfw_ns.export.baking import bake_splats
 from nerfw_ns.export.coordinates import Frame
 from nerfw_ns.export.options import QUALITIES
-from nerfw_ns.export.ply import write_ply
-from nerfw_ns.export.splat_fitting import fit_splats
-from nerfw_ns.export.virtual_views import render_views
+from nerfw_ns.export.splat_files import write_ply
+from nerfw_ns.export.writer import source_of
+from nerfw_ns.rendering.views import evenly_spaced
 
 MODULES = Path(__file__).resolve().parents[1] / "node_modules"
-PHOTOS = 3
+PHOTOS = 6
 SCALE = 10.0
 """GaussianSplats3D keeps some numbers in 16 bits, and expects a scene of about this size."""
+RIM = 4
+"""Pixels that are not scored, as undistortion leaves them black."""
 PAGE = """<script type="importmap">{"imports": {"three": "MODULES/three/build/three.module.js"}}</script>
 <script type="module">
 import * as THREE from "three";
@@ -51,25 +55,29 @@ window.draw = async ([pose, focal, width, height]) => {
 </script>"""
 
 
-def measure(folder: Path, trained: Path, quality: str) -> Result:
-    """Each test photo needs splats in its own look. `Run.export` would fit once for each, so they are fitted together
+def measure(folder: Path, trained: Path, quality: str, photos: bool) -> Result:
+    """Each test photo needs splats in its own look. `Run.export` would fit once for each, so they are made together
     here, as for a page, and written apart."""
-    run, effort = last_run(trained), QUALITIES[quality]
-    names = run.photos("test")
-    names = [names[at] for at in np.linspace(0, len(names) - 1, PHOTOS).round().astype(int)]
+    run = last_run(trained)
+    names = [run.photos("test")[at] for at in evenly_spaced(len(run.photos("test")), PHOTOS)]
     looks, started = [torch.tensor(run.look(name)) for name in names], time.perf_counter()
-    views = render_views(run.pipeline.model, looks, None, effort.views, effort.side)
-    splats = fit_splats(views, effort.steps, effort.splats)
-    seconds, scores = time.perf_counter() - started, []
+    source = source_of(run.pipeline, None)
+    splats, _ = bake_splats(source if photos else replace(source, photos=None), looks, QUALITIES[quality])
+    result, scores = {"seconds": time.perf_counter() - started, "peak_gb": peak_gb(), "splats": len(splats.centres)}, []
     for name, colours in zip(names, splats.colours.split(3, -1), strict=True):
         write_ply(folder / "scene.ply", splats._replace(colours=colours), Frame(np.eye(3), SCALE, np.zeros(3)))
         camera, pixels = undistorted(run, name)
         pictures = [run.render(camera, name)["rgb"], drawn(folder / "scene.ply", camera)]
-        scores.append([score_photo(torch.tensor(picture), pixels, "right-half")["psnr"] for picture in pictures])
+        scores.append([scored(picture, pixels) for picture in pictures])
         pair = (255 * np.hstack(pictures).clip(0, 1)).round().astype(np.uint8)
         Image.fromarray(pair).save(folder / f"field-and-splats-{len(scores)}.png")
-    field, baked = np.mean(scores, 0)
-    return {"field_psnr": field, "splat_psnr": baked, "splats": len(splats.centres), "seconds": seconds}
+    keys = ("field_psnr", "field_ssim", "splat_psnr", "splat_ssim")
+    return result | dict(zip(keys, np.mean(scores, 0).ravel().tolist(), strict=True))
+
+
+def scored(picture: np.ndarray, pixels: torch.Tensor) -> tuple[float, float]:
+    scores = score_photo(torch.tensor(picture[RIM:-RIM, RIM:-RIM]), pixels[RIM:-RIM, RIM:-RIM], "right-half")
+    return scores["psnr"], scores["ssim"]
 
 
 def undistorted(run: nerfw_ns.Run, name: str) -> tuple[Cameras, torch.Tensor]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from cases import ABLATED, ABLATIONS, CAPTURES, CURVES, LANDMARK, PASTED, PUBLISHED, Result
+from cases import ABLATED, ABLATIONS, CAPTURES, CURVES, EXPORTED, LANDMARK, PASTED, PUBLISHED, Result
 
 Results = dict[str, Result]
 
@@ -186,13 +186,19 @@ def locating(results: Results) -> str:
 
 
 def exports(results: Results) -> str:
-    rows = {
-        "PSNR of the field": "{field_psnr:.2f} dB",
-        "PSNR of the splats": "{splat_psnr:.2f} dB",
-        "splats": "{splats:,}",
-        "time to fit the three looks together": "{seconds:.0f} s",
+    columns = {
+        "field": "{field_psnr:.2f}, {field_ssim:.3f}",
+        "splats": "{splat_psnr:.2f}, {splat_ssim:.3f}",
+        "their number": "{splats:,}",
+        "time": "{seconds:.0f} s",
+        "peak memory": "{peak_gb:.1f} GB",
     }
-    return measures(results.get("exports"), rows)
+    rows = [
+        (f"`{scene}`", f"`{quality}`" + ", with no photos" * (not photos), *cells(result, *columns.values()))
+        for name, (scene, quality, photos) in EXPORTED.items()
+        if (result := results.get(f"exports-{name}"))
+    ]
+    return table(("PSNR and SSIM", "quality", *columns), rows)
 
 
 _BLOCKS = (machines, scores, published, curve, rim, official, parts, speed, frames, fusion, locating, exports)

@@ -256,16 +256,20 @@ class Run:
         crop: OrientedBox | None = None,
         coordinates: Coordinates | None = None,
         quality: Quality = "normal",
+        title: str | None = None,
+        credit: str | None = None,
     ) -> None:
-        """By the suffix: an .html page that blends the looks, Gaussian splats in a .ply, or a textured .glb mesh."""
+        """By the suffix: an .html page that blends the looks, splats in a .ply or an .spz, or a textured .glb mesh.
+
+        Only a page has a `title`, by default the data folder's name, and a `credit`.
+        """
         from nerfw_ns.export.writer import export  # trimesh is slow to import.
 
         path, looks = Path(path).expanduser(), [looks] if isinstance(looks, str) else looks
         named = {look if isinstance(look, str) else f"look {at}": self._code(look) for at, look in enumerate(looks, 1)}
         if not named and path.suffix.lower() == ".html" and len(self.look_book.words()) > 1:
             named = {word: self._code(word) for word in list(self.look_book.words())[:_PAGE_LOOKS]}
-        title = self.pipeline.datamanager.get_datapath().name
-        export(self._model, path, title, named or {DEFAULT: self._code(DEFAULT)}, crop, coordinates, quality)
+        export(self.pipeline, path, named or {DEFAULT: self._code(DEFAULT)}, crop, coordinates, quality, title, credit)
 
     @_raising()
     def write_report(self, path: str | Path, num_photos: int = 6, num_looks: int = 12) -> None:

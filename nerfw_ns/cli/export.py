@@ -18,9 +18,9 @@ class Export:
     load_config: Path
     """The run's config.yml."""
     output_path: Path
-    """An .html (a page), a .ply (splats) or a .glb (a mesh)."""
+    """An .html (a page), a .ply or an .spz (splats), or a .glb (a mesh)."""
     looks: tuple[str, ...] = ()
-    """Words such as `night`, photo names, saved looks or `default`. Only a page holds several, by default five."""
+    """Words such as `sunset`, photo names, saved looks or `default`. Only a page holds several, by default five."""
     obb_center: Triple | None = None
     """The centre of a box to crop to, in scene space, as the viewer shows it. A crop has no sky."""
     obb_rotation: Triple | None = None
@@ -28,12 +28,17 @@ class Export:
     obb_scale: Triple | None = None
     """Its sides."""
     coordinates: Coordinates | None = None
-    """By default, splats are in the input's coordinates, and a mesh is upright."""
+    """By default, a .ply is in the input's coordinates, and the others are upright."""
     quality: Quality = "normal"
-    """A draft takes seconds. High is for runs that were trained on large photos, and takes many times as long."""
+    """A draft takes seconds. Normal takes up to three minutes, and high several times as long."""
+    title: str | None = None
+    """What a page is called. By default, the name of the data's folder."""
+    credit: str | None = None
+    """A line at the foot of a page, such as who took the photos."""
 
     def main(self) -> None:
-        check_export(self.output_path.expanduser(), len(set(self.looks)), self.coordinates, self.quality)
+        worded = bool(self.title or self.credit)
+        check_export(self.output_path.expanduser(), len(set(self.looks)), self.coordinates, self.quality, worded)
         centre, rotation, scale = self.obb_center or (0.0,) * 3, self.obb_rotation or (0.0,) * 3, self.obb_scale
         if scale is None and (self.obb_center or self.obb_rotation):
             raise InputError("A crop needs its size. Give --obb-scale too.")
@@ -44,5 +49,5 @@ class Export:
 
         crop = None if scale is None else OrientedBox.from_params(centre, rotation, scale)
         run = nerfw_ns.open_run(self.load_config)
-        run.export(self.output_path, self.looks, crop, self.coordinates, self.quality)
+        run.export(self.output_path, self.looks, crop, self.coordinates, self.quality, self.title, self.credit)
         print(f"Wrote {self.output_path}: {self.output_path.expanduser().stat().st_size / 1e6:.1f} MB.")

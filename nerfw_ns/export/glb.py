@@ -12,7 +12,8 @@ from nerfw_ns.export.cameras import PlacedCamera, add_cameras
 from nerfw_ns.export.coordinates import Frame
 
 _UNLIT = "KHR_materials_unlit"
-_LINEAR, _FLOAT = 9729, 5126
+_FLOAT = 5126
+_MIPMAPPED = {"magFilter": 9729, "minFilter": 9987, "wrapS": 33071, "wrapT": 33071}
 
 
 def write_glb(
@@ -30,12 +31,13 @@ def write_glb(
     )
     visual = trimesh.visual.TextureVisuals(uv.reshape(-1, 2) * (1, -1) + (0, 1), material)  # Its v runs upward.
     mesh = trimesh.Trimesh(vertices, np.arange(len(vertices)).reshape(-1, 3), visual=visual, process=False)
+    mesh.merge_vertices(digits_vertex=12, digits_uv=6)
 
     def finish(tree: dict[str, Any]) -> None:
-        """The texture has the light in it already. Mipmaps would blend tiles of faces that lie far apart."""
+        """The texture has the light in it already."""
         tree["extensionsUsed"] = [*tree.get("extensionsUsed", ()), _UNLIT]
         tree["materials"][0]["extensions"] = {_UNLIT: {}}
-        tree["samplers"], tree["textures"][0]["sampler"] = [{"magFilter": _LINEAR, "minFilter": _LINEAR}], 0
+        tree["samplers"], tree["textures"][0]["sampler"] = [_MIPMAPPED], 0
         next(node for node in tree["nodes"] if "mesh" in node)["translation"] = frame.origin.tolist()
 
     def extend(buffers: dict[Any, bytes], tree: dict[str, Any]) -> None:

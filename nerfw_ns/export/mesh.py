@@ -18,7 +18,7 @@ from nerfstudio.data.scene_box import OrientedBox
 from torch import Tensor
 
 from nerfw_ns.errors import InputError
-from nerfw_ns.export.virtual_views import within
+from nerfw_ns.export.references import within
 from nerfw_ns.kernels.spacing import to_grid
 from nerfw_ns.rendering.depth_views import DepthView
 from nerfw_ns.rendering.progress import with_progress
@@ -60,6 +60,8 @@ class Mesh(NamedTuple):
     faces: Int64[Tensor, "face 3"]
     cell_sizes: Float[Tensor, " vertex"]
     """How closely the surface was placed there."""
+    in_grid: Float[Tensor, "vertex 3"]
+    """The vertices in the grid's contracted space, where all cells are of one size."""
 
 
 class _Grid(NamedTuple):
@@ -96,8 +98,8 @@ def fuse_depth(views: Sequence[DepthView], cells: int, most_faces: int, crop: Or
     faces = faces[torch.logical_and(*(known[end] for end in ends)).numpy()[faces].all(-1)]
     _require(len(faces) > 0)
     vertices, faces = _tidied(vertices, faces, most_faces)
-    placed, sizes = grid.place(torch.tensor(vertices, dtype=torch.float32).clamp(0, cells - 1))
-    return Mesh(placed, torch.tensor(faces, dtype=torch.int64), sizes)
+    placed, sizes = grid.place(in_grid := torch.tensor(vertices, dtype=torch.float32).clamp(0, cells - 1))
+    return Mesh(placed, torch.tensor(faces, dtype=torch.int64), sizes, in_grid)
 
 
 def _grid_for(views: Sequence[DepthView], cells: int, crop: OrientedBox | None) -> _Grid:
@@ -183,14 +185,3 @@ def _tidied(vertices: np.ndarray, faces: np.ndarray, most_faces: int) -> tuple[n
     mesh = mesh.remove_unreferenced_vertices().filter_smooth_taubin(MESHING.smoothing_steps)
     mesh = mesh.simplify_quadric_decimation(most_faces).remove_degenerate_triangles().remove_unreferenced_vertices()
     return np.asarray(mesh.vertices), np.asarray(mesh.triangles)
-
-
-def view_directions(mesh: Mesh, views: Sequence[DepthView]) -> Float[Tensor, "vertex 3"]:
-    """From each vertex towards the views that see it, on average. The field's colour is best known from there."""
-    total = torch.zeros_like(mesh.vertices)
-    for view in views:
-        inside, ahead, pixel, _ = view.look_up(mesh.vertices)
-        seen = ahead.abs() < 2 * MESHING.truncation * torch.maximum(mesh.cell_sizes[inside], pixel)
-        towards = F.normalize(view.pinhole.pose[:, 3] - mesh.vertices[inside], dim=-1)
-        total[inside] += towards * ((seen + 1e-3) / pixel)[:, None]
-    return F.normalize(total + torch.tensor([0, 0, 1e-9]), dim=-1)

@@ -1,5 +1,6 @@
 """What an export can be asked for. This loads without torch, so that a slip is refused at once."""
 
+import math
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
@@ -12,12 +13,16 @@ MOST_LOOKS = 12
 
 
 class Effort(NamedTuple):
-    views: int
-    """How many are rendered to fit splats to. A mesh takes half as many."""
-    side: int
-    """The most pixels along a view. It has no more than the photos were trained at."""
+    pixels: int
+    """Of all the photos that are used."""
+    plain_views: int
+    """How many renders of the field cover what a page shows beyond the photos."""
+    plain_side: int
+    """Their longer side."""
     steps: int
     """Of fitting splats."""
+    seconds: float
+    """The fit takes fewer steps if the splats would otherwise take longer than this in all."""
     splats: int
     """The most that there may be."""
     cells: int
@@ -29,19 +34,22 @@ class Effort(NamedTuple):
 
 
 QUALITIES: dict[Quality, Effort] = {
-    "draft": Effort(views=48, side=160, steps=250, splats=30_000, cells=128, faces=20_000, texture=512),
-    "normal": Effort(views=180, side=400, steps=1000, splats=160_000, cells=384, faces=120_000, texture=2048),
-    "high": Effort(views=360, side=800, steps=6000, splats=1_000_000, cells=512, faces=480_000, texture=4096),
+    "draft": Effort(3_000_000, 12, 48, 400, math.inf, 40_000, cells=128, faces=20_000, texture=1024),
+    "normal": Effort(70_000_000, 26, 200, 3000, 165, 400_000, cells=384, faces=120_000, texture=4096),
+    "high": Effort(300_000_000, 50, 320, 10_000, math.inf, 1_000_000, cells=512, faces=480_000, texture=8192),
 }
 
 
-def check_export(path: Path, looks: int, coordinates: Coordinates | None, quality: Quality) -> str:
-    """The kind of file, as a suffix in lower case."""
+def check_export(path: Path, looks: int, coordinates: Coordinates | None, quality: Quality, worded: bool = False) -> str:
+    """The kind of file, as a suffix in lower case. It is `worded` if it is to have a title or a credit."""
     kind = path.suffix.lower()
-    if kind not in (".html", ".ply", ".glb"):
+    if kind not in (".html", ".ply", ".spz", ".glb"):
         raise InputError(
-            f"Cannot tell what to write to {path}. End it in .html for a page, .ply for splats or .glb for a mesh."
+            f"Cannot tell what to write to {path}. "
+            "End it in .html for a page, .ply or .spz for splats, or .glb for a mesh."
         )
+    if worded and kind != ".html":
+        raise InputError(f"{path} has no place for a title or a credit. Leave them out, or export an .html page.")
     if looks > (MOST_LOOKS if kind == ".html" else 1):
         cure = f"at most {MOST_LOOKS}" if kind == ".html" else "one, or export an .html page, which blends several"
         raise InputError(f"{path} cannot hold {looks} looks. Give {cure}.")

@@ -1,13 +1,14 @@
-"""Gaussian splats in several looks, and how they fall on a screen. `page.js` does the same in a browser."""
+"""Gaussian splats, and how they fall on a screen. `page.js` does the same in a browser."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float, Int64
+from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 
+from nerfw_ns.kernels.fusion import fused
 from nerfw_ns.kernels.spacing import dot
 from nerfw_ns.kernels.splatting import Footprints
 from nerfw_ns.rendering.depth_views import Pinhole
@@ -22,6 +23,11 @@ MARGIN = 0.1
 """Viewers drop a splat whose centre lies further off the screen than this share of it."""
 NEAREST = 0.01
 """The near plane, in scene space."""
+WIDTHS = (3, 3, 4, 1, HARMONICS, 3)
+"""Of the fields of `Splats` in one look."""
+Table = Float[Tensor, "splat 24"]
+"""Those fields side by side, padded to a multiple of 8."""
+Lens = Float[Tensor, "1 16"]
 
 
 class Splats(NamedTuple):
@@ -34,9 +40,17 @@ class Splats(NamedTuple):
     """Quaternions (w, x, y, z) of any length."""
     logits: Float[Tensor, "splat 1"]
     """Of the opacity."""
-    sh: Float[Tensor, "splat harmonic*3"]
-    """Coefficients of the spherical harmonics, as shares of colour + `SH_FLOOR`. So all looks can share them."""
+    sh: Float[Tensor, "splat harmonic"]
+    """Coefficients of the spherical harmonics, as shares of colour + `SH_FLOOR`. So channels and looks share them."""
     colours: Float[Tensor, "splat look*3"]
+
+    @classmethod
+    def of(cls, table: Table) -> Splats:
+        """Views of its columns."""
+        return cls(*table[:, : sum(WIDTHS)].split(WIDTHS, -1))
+
+    def table(self) -> Table:
+        return torch.cat([*self, self.centres.new_zeros(len(self.centres), -sum(WIDTHS) % 8)], -1)
 
 
 def harmonics(directions: Float[Tensor, "splat 3"]) -> Float[Tensor, "splat harmonic"]:
@@ -47,42 +61,50 @@ def harmonics(directions: Float[Tensor, "splat 3"]) -> Float[Tensor, "splat harm
     return torch.stack([*first, *second, 0.54627422 * (x * x - y * y)], -1)
 
 
-def in_view(centres: Float[Tensor, "splat 3"], pinhole: Pinhole) -> Int64[Tensor, " seen"]:
-    """Nearest first."""
-    x, y, depth = pinhole.project(centres)
-    inside = torch.maximum((x / pinhole.width - 0.5).abs(), (y / pinhole.height - 0.5).abs()) < 0.5 + MARGIN
-    seen = (inside & (depth > NEAREST)).nonzero()[:, 0]
-    return seen[depth[seen].view(torch.int32).argsort(stable=True)]  # Positive floats sort as their bits, and faster.
-
-
-def lens_of(pinhole: Pinhole, dilation: float = DILATION) -> Float[Tensor, "1 16"]:
+def lens_of(pinhole: Pinhole, dilation: float = DILATION) -> Lens:
     """The camera as `project` takes it."""
     return torch.cat(
         [pinhole.pose.T.flatten(), torch.tensor([pinhole.focal, pinhole.width / 2, pinhole.height / 2, dilation])]
     )[None]
 
 
-def project(splats: Splats, lens: Float[Tensor, "1 16"]) -> tuple[Footprints, Float[Tensor, "splat look*3"]]:
-    """Footprints and colours. Each splat is treated by itself, so this can be fused."""
+def in_view(table: Table, lens: Lens) -> Int64[Tensor, " seen"]:
+    return _is_in_view(table, lens).nonzero()[:, 0]
+
+
+@fused
+def _is_in_view(table: Table, lens: Lens) -> Bool[Tensor, " splat"]:
     right, up, back, origin, rest = lens.split([3, 3, 3, 3, 4], -1)
+    offset, (focal, middle_x, middle_y, _) = table[:, :3] - origin, rest.unbind(-1)
+    depth = -dot(offset, back)
+    reach = (1 + 2 * MARGIN) * depth / focal
+    return (depth > NEAREST) & (dot(offset, right).abs() < reach * middle_x) & (dot(offset, up).abs() < reach * middle_y)
+
+
+@fused
+def project(table: Table, lens: Lens) -> Footprints:
+    splats, (right, up, back, origin, rest) = Splats.of(table), lens.split([3, 3, 3, 3, 4], -1)
     (focal, middle_x, middle_y, dilation), offset = rest.split(1, -1), splats.centres - origin
-    nearness = -1 / dot(offset, back)[:, None]
+    depth = -dot(offset, back)[:, None]
+    nearness = 1 / depth
     x, y = dot(offset, right)[:, None] * nearness, -dot(offset, up)[:, None] * nearness
-    to_x, to_y = focal * nearness * (right + x * back), focal * nearness * (y * back - up)
-    axes, sizes = _axes(splats.rotations), splats.log_sizes.exp()
+    # The shape's gradient hardly moves a centre, and would take a third of the work.
+    zoom, slope_x, slope_y = (value.detach() for value in (focal * nearness, x, y))
+    to_x, to_y = zoom * (right + slope_x * back), zoom * (slope_y * back - up)
+    axes, sizes = axes_of(splats.rotations), splats.log_sizes.exp()
     across, down = (torch.stack([dot(to, axis) for axis in axes], -1) * sizes for to in (to_x, to_y))
     xx, xy, yy = dot(across, across)[:, None], dot(across, down)[:, None], dot(down, down)[:, None]
     inverse = 1 / ((xx * yy - xy * xy).clamp(min=0) + dilation * (xx + yy + dilation))
     conic = [(yy + dilation) * inverse, -xy * inverse, (xx + dilation) * inverse]
-    footprints = torch.cat([middle_x + focal * x, middle_y + focal * y, *conic, splats.logits.sigmoid()], -1)
 
-    basis = harmonics(offset * dot(offset, offset).rsqrt()[:, None])
-    change = (splats.sh.unflatten(1, (HARMONICS, 3)) * basis[:, :, None]).sum(1)
-    colours = [(colour + (colour + SH_FLOOR) * change).relu() for colour in splats.colours.split(3, -1)]
-    return footprints, torch.cat(colours, -1)
+    basis = harmonics((offset * dot(offset, offset).rsqrt()[:, None]).detach())
+    change = (splats.sh * basis).sum(-1, keepdim=True)
+    colours = (splats.colours + (splats.colours + SH_FLOOR) * change).clamp(0, 1)
+    place = [middle_x + focal * x, middle_y + focal * y]
+    return torch.cat([*place, *conic, splats.logits.sigmoid(), colours, depth.detach()], -1)
 
 
-def _axes(rotations: Float[Tensor, "splat 4"]) -> list[Float[Tensor, "splat 3"]]:
+def axes_of(rotations: Float[Tensor, "splat 4"]) -> list[Float[Tensor, "splat 3"]]:
     w, x, y, z = rotations.unbind(-1)
     two = 2 / (w * w + x * x + y * y + z * z)
     return [

@@ -1,87 +1,108 @@
-"""A mesh's texture, read from the field by a short ray for each texel.
-
-Faces lie in pairs in square tiles, larger ones in larger tiles. xatlas would take many minutes over so rough a mesh.
-"""
+"""A mesh's texture. Each texel is a blend of the few relit photos that show it largest, and without occluders."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float, Int64, UInt8
+import trimesh
+from jaxtyping import Float, UInt8
 from torch import Tensor
 
 from nerfw_ns.evaluation.scoring import to_uint8
-from nerfw_ns.export.mesh import MESHING, Mesh
-from nerfw_ns.models.base import WildModel
-from nerfw_ns.rendering.looks import Look
+from nerfw_ns.export.atlas import Corners, caster_of, faces_at
+from nerfw_ns.export.mesh import Mesh
+from nerfw_ns.export.references import Reference
+from nerfw_ns.kernels.splatting import to_picture
 from nerfw_ns.rendering.progress import with_progress
-from nerfw_ns.rendering.views import SOLID
-
-TILES = (4, 8, 16, 32, 64, 128)
-"""Their sides, in texels."""
-_RAY_LENGTH = 6
-"""A texel's ray starts one truncation distance outside the mesh, and is this many long."""
-_CORNERS = torch.tensor([[0.0, 0], [1, 0], [0, 1]])
 
 
-def bake_texture(
-    model: WildModel, mesh: Mesh, directions: Float[Tensor, "vertex 3"], look: Look, side: int
-) -> tuple[Float[Tensor, "face 3 2"], UInt8[np.ndarray, "side side 3"]]:
-    """Each corner's place in the texture, from its top left and in [0, 1], and the texture."""
-    tiles = _tile_sides(mesh, side)
-    corners = torch.cat([mesh.vertices, directions, mesh.cell_sizes[:, None]], -1)[mesh.faces]
-    normals = torch.linalg.cross(*corners[..., :3].diff(dim=1).unbind(1))
-    corners = torch.cat([corners, normals[:, None].expand(-1, 3, -1)], -1)
-    uv, texels, samples, used = torch.zeros(len(tiles), 3, 2), [], [], 0
-    for tile in reversed(TILES):
-        faces = (tiles == tile).nonzero()[:, 0]
-        number = torch.arange(len(faces))
-        origins, second = _on_z_curve(used + number // 2 * tile**2)[:, None], (number % 2 == 1)[:, None, None]
-        used += (len(faces) + 1) // 2 * tile**2
-        # A face has the texels on its side of the diagonal, and ends a texel short of the last, for filtering.
-        own = (torch.arange(tile)[:, None] + torch.arange(tile) < tile - 1).nonzero()
-        ends, shares = _CORNERS * (tile - 3), own / (tile - 3)
-        uv[faces] = (origins + 0.5 + torch.where(second, tile - 1 - ends, ends)) / side
-        texels.append((origins + torch.where(second, tile - 1 - own, own)).flatten(0, 1))
-        samples.append((torch.cat([1 - shares.sum(-1, keepdim=True), shares], -1) @ corners[faces]).flatten(0, 1))
-    chunks = torch.cat(samples).split(model.config.eval_num_rays_per_chunk)
-    colours = [_colours(model, chunk, look) for chunk in with_progress(chunks, "Baking the texture")]
-    texture, (columns, rows) = torch.full((side, side, 3), 128, dtype=torch.uint8), torch.cat(texels).T
-    texture[rows, columns] = torch.cat(colours)
-    return uv, texture.numpy()
+@dataclass(frozen=True)
+class TextureSettings:
+    photos: int = 4
+    """So many are blended at a vertex. More would blur, as the mesh is not exact."""
+    hidden: float = 1.5
+    """A photo shows a vertex unless the mesh lies so many cells before it."""
+    least_cosine: float = 0.1
+    """A photo that sees a surface at a lower angle counts as if it saw it at this one."""
+    fading: float = 0.05
+    """A photo's weight falls to nothing over this share of it, towards its edges."""
+    distrusted: float = 0.02
+    """The weight of a pixel that has no trust, and so is the field's."""
 
 
-def _tile_sides(mesh: Mesh, side: int) -> Int64[Tensor, " face"]:
-    """In proportion to the faces' sizes in cells, and as large as fit."""
-    corners = mesh.vertices[mesh.faces]
-    wanted = (corners - corners.roll(1, 1)).norm(dim=-1).mean(-1) / mesh.cell_sizes[mesh.faces].mean(-1)
-    for zoom in 2 ** -torch.arange(-5, 20, 0.125):
-        tiles = 2 ** (zoom * wanted + 3).log2().round().clamp(np.log2(TILES[0]), np.log2(TILES[-1])).long()
-        if sum((int((tiles == tile).sum()) + 1) // 2 * tile**2 for tile in TILES) <= side**2:
-            return tiles
-    raise ValueError(f"{len(wanted)} faces do not fit a texture of {side} texels a side")
+TEXTURE = TextureSettings()
+_ROWS = 256
+"""Of the texture, which are looked up at a time."""
 
 
-def _on_z_curve(index: Int64[Tensor, " tile"]) -> Int64[Tensor, "tile 2"]:
-    """Squares whose sides are powers of two pack without a gap along this curve, if the larger come first."""
-    bits = torch.arange(16)
-    return torch.stack([((index[:, None] >> (2 * bits + axis) & 1) << bits).sum(-1) for axis in (0, 1)], -1)
+def bake_texture(mesh: Mesh, corners: Corners, photos: Sequence[Reference], side: int) -> UInt8[np.ndarray, "side side 3"]:  # fmt: skip
+    texels, faces, shares = _texels(corners, side)
+    counts = torch.bincount(faces, minlength=len(mesh.faces))
+    starts, weights = counts.cumsum(0) - counts, _weights(mesh, photos)
+    points, sums = (shares[:, :, None] * mesh.vertices[mesh.faces[faces]]).sum(1), torch.zeros(len(texels), 4)
+    for number in with_progress(range(len(photos)), "Baking the texture"):
+        at_corners = weights[number][mesh.faces]
+        own = counts * (at_corners.amax(-1) > 0)
+        face = torch.repeat_interleave(own)
+        at = torch.arange(len(face)) + (starts - own.cumsum(0) + own)[face]
+        places, trust = _looked_up(photos[number], points[at])
+        colours = _sampled(to_picture(photos[number].pixels).float(), places)
+        sums.index_add_(0, at, colours * (trust * (shares[at] * at_corners[face]).sum(-1))[:, None])
+    texture, empty = torch.full((side * side, 3), 128, dtype=torch.uint8), torch.ones(side * side, dtype=torch.uint8)
+    known = sums[:, 3] > 0
+    texture[texels[known]], empty[texels[known]] = to_uint8(sums[known, :3] / sums[known, 3:]), 0
+    _, nearest = cv2.distanceTransformWithLabels(empty.view(side, side).numpy(), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)  # fmt: skip
+    return texture[empty == 0].numpy()[nearest - 1]
 
 
-@torch.no_grad()
-def _colours(model: WildModel, samples: Float[Tensor, "texel 10"], look: Look) -> UInt8[Tensor, "texel 3"]:
-    """A ray along the view direction can skim over its surface. That texel is read again, head on."""
-    points, directions, sizes, normals = samples.to(model.device).split([3, 3, 1, 3], -1)
-    colours, opacity = _read(model, points, directions, sizes, look)
-    if (missed := opacity < SOLID).any():
-        again, met = _read(model, points[missed], normals[missed], sizes[missed], look)
-        colours[missed] = torch.where((met > opacity[missed])[:, None], again, colours[missed])
-    return to_uint8(colours)
+def _texels(corners: Corners, side: int) -> tuple[Tensor, Tensor, Float[Tensor, "texel 3"]]:
+    """The numbers of those in use, face by face, with their faces and their barycentric shares.
+
+    A face that holds no texel's centre would have another chart's colour, so each also has the texel of its own centre.
+    """
+    caster, centres = caster_of(np.pad(corners, ((0, 0), (0, 0), (0, 1)))), corners.mean(1).astype(np.int64)
+    found = []
+    for top in range(0, side, _ROWS):
+        numbers = np.arange(top * side, min(top + _ROWS, side) * side)
+        faces, shares = faces_at(caster, np.stack([numbers % side, numbers // side], -1) + 0.5)
+        found.append((numbers[faces >= 0], faces[faces >= 0], shares[faces >= 0]))
+    bare = np.flatnonzero(faces_at(caster, centres + 0.5)[0] < 0)
+    found.append((centres[bare] @ (1, side), bare, np.full((len(bare), 2), 1 / 3, np.float32)))
+    texels, owners, two = (torch.from_numpy(np.concatenate(parts)) for parts in zip(*found, strict=True))
+    owners, order = owners.sort()
+    return texels[order], owners, torch.cat([1 - two.sum(-1, keepdim=True), two], -1)[order]
 
 
-def _read(model: WildModel, points: Tensor, outward: Tensor, sizes: Tensor, look: Look) -> tuple[Tensor, Tensor]:
-    """The colour of what short rays through the points meet, with no sky behind it, and its opacity."""
-    outward, reach = F.normalize(outward, dim=-1), MESHING.truncation * sizes.abs()
-    marched = model.march(points + outward * reach, -outward, torch.zeros_like(reach[:, 0]), _RAY_LENGTH * reach[:, 0])
-    return model.shade(marched | {"accumulation": torch.ones_like(reach)}, look[None]), marched["accumulation"][:, 0]
+def _weights(mesh: Mesh, photos: Sequence[Reference]) -> Float[Tensor, "photo vertex"]:
+    """They fall to 0 as another photo takes a photo's place among the best, so there is no seam."""
+    caster = caster_of(mesh.vertices[mesh.faces].numpy())
+    normals = torch.tensor(trimesh.Trimesh(mesh.vertices, mesh.faces, process=False).vertex_normals).float()
+    scores = torch.zeros(len(photos) + TEXTURE.photos, len(mesh.vertices))
+    for score, photo in zip(scores, photos, strict=False):
+        origin, trust = photo.pinhole.pose[:, 3], _looked_up(photo, mesh.vertices)[1]
+        inside = trust.nonzero()[:, 0]
+        distances = (offsets := mesh.vertices[inside] - origin).norm(dim=-1)
+        directions = offsets / distances[:, None]
+        met = caster.cast_rays(torch.cat([origin.expand_as(offsets), directions], -1).numpy())["t_hit"].numpy()
+        shown = torch.from_numpy(met) > distances - TEXTURE.hidden * mesh.cell_sizes[inside]
+        cosines = (normals[inside] * directions).sum(-1).abs().clamp(min=TEXTURE.least_cosine)
+        score[inside] = trust[inside] * (shown + 1e-4) * cosines * photo.pinhole.focal / distances
+    ranked = scores.topk(TEXTURE.photos + 1, 0).values
+    return (scores[: len(photos)] - 0.999 * ranked[-1]).clamp(min=0) / ranked[0].clamp(min=1e-20)
+
+
+def _looked_up(photo: Reference, points: Float[Tensor, "point 3"]) -> tuple[Float[Tensor, "point 2"], Tensor]:
+    """Their places in the photo from −1 to 1, and how much it counts there."""
+    x, y, depth = photo.pinhole.project(points)
+    places = torch.stack([2 * x / photo.pinhole.width - 1, 2 * y / photo.pinhole.height - 1], -1)
+    inside = ((1 - places[:, 0].abs().maximum(places[:, 1].abs())) / (2 * TEXTURE.fading)).clamp(0, 1) * (depth > 0)
+    return places, inside * (_sampled(photo.trust[None], places)[:, 0] + TEXTURE.distrusted)
+
+
+def _sampled(planes: Float[Tensor, "channel y x"], places: Float[Tensor, "point 2"]) -> Float[Tensor, "point channel"]:
+    return F.grid_sample(planes[None], places[None, None], padding_mode="border", align_corners=False)[0, :, 0].T

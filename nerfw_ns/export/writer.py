@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,79 +11,72 @@ from nerfstudio.data.scene_box import OrientedBox
 
 from nerfw_ns.errors import InputError
 from nerfw_ns.export import page
+from nerfw_ns.export.baking import bake_mesh, bake_splats
 from nerfw_ns.export.cameras import placed_cameras
 from nerfw_ns.export.coordinates import Frame, input_frame, upright_frame
 from nerfw_ns.export.glb import write_glb
-from nerfw_ns.export.mesh import fuse_depth, view_directions
-from nerfw_ns.export.options import QUALITIES, Coordinates, Effort, Quality, check_export
-from nerfw_ns.export.ply import write_ply
-from nerfw_ns.export.skyline import without_false_sky
-from nerfw_ns.export.splat_fitting import fit_splats
-from nerfw_ns.export.splats import Splats
-from nerfw_ns.export.texture import bake_texture
-from nerfw_ns.export.virtual_views import render_views
+from nerfw_ns.export.options import QUALITIES, Coordinates, Quality, check_export
+from nerfw_ns.export.references import Source
+from nerfw_ns.export.splat_files import write_ply, write_spz
 from nerfw_ns.files import output_file
-from nerfw_ns.models.base import WildModel
-from nerfw_ns.rendering.look_groups import LookGroups, is_outdoors
-from nerfw_ns.rendering.looks import Look
+from nerfw_ns.rendering.opened_run import OpenedRun
 from nerfw_ns.rendering.orbit import Orbit
+from nerfw_ns.rendering.views import Look
+from nerfw_ns.scene import Scene
 
 _COARSEST_ROUNDING = 1e-4
 """The coarsest step to which a splat file may round a position, in scene space, where the place is about 2 across."""
-_SKY_LOOKS = 3
-"""False sky is found in this many looks, because a real surface may have the sky's colour in one."""
+_SPZ_SCALES = (0.1, 300)
+"""An .spz holds sizes from 0.00005 to 400, so a unit of scene space must be about so long in it."""
 
 
 def export(
-    model: WildModel,
+    run: OpenedRun,
     path: Path,
-    title: str,
     looks: Mapping[str, Look],
     crop: OrientedBox | None,
     coordinates: Coordinates | None,
     quality: Quality,
+    title: str | None,
+    credit: str | None,
 ) -> None:
-    kind, effort = check_export(path, len(looks), coordinates, quality), QUALITIES[quality]
-    frame, codes = _frame(model, kind, coordinates), list(looks.values())
+    kind, effort = check_export(path, len(looks), coordinates, quality, bool(title or credit)), QUALITIES[quality]
+    scene, codes = run.scene, list(looks.values())
+    frame, source = _frame(scene, kind, coordinates), source_of(run, crop)
     with output_file(path) as draft:
         if kind == ".glb":
-            _write_mesh(draft, model, codes[0], crop, effort, frame)
-        elif kind == ".ply":
-            write_ply(draft, _splats(model, codes, crop, effort), frame)
-        else:
+            mesh, corners, texture = bake_mesh(source, codes[0], effort)
+            triangles = mesh.vertices[mesh.faces].numpy()
+            write_glb(draft, triangles, corners / len(texture), texture, frame, placed_cameras(run.model, frame))
+        elif kind == ".html":
+            cards = page.cards_of(source, looks)
             effort = effort._replace(splats=min(effort.splats, page.most_splats(len(looks))))
-            splats = _splats(model, codes, crop, effort)
-            page.write_page(draft, splats, model, title, page.thumbnails(model, looks, crop), crop)
+            splats, viewpoints = bake_splats(source, [looks[card.name] for card in cards], effort)
+            title = run.datamanager.get_datapath().name if title is None else title
+            page.write_page(draft, splats, viewpoints, cards, title, credit or "", scene.bounded)
+        else:
+            (write_ply if kind == ".ply" else write_spz)(draft, bake_splats(source, codes, effort)[0], frame)
 
 
-def _splats(model: WildModel, looks: list[Look], crop: OrientedBox | None, effort: Effort) -> Splats:
-    splats = fit_splats(render_views(model, looks, crop, effort.views, effort.side), effort.steps, effort.splats, crop)
-    if not len(splats.centres):
-        raise InputError("Too little of the scene is left for splats. Train for longer, or widen the crop.")
-    return splats
+def source_of(run: OpenedRun, crop: OrientedBox | None) -> Source:
+    try:
+        run.pixels(0)
+    except InputError as error:
+        print(f"The export is made from the field alone, and so has less detail. {error}", file=sys.stderr)
+        return Source(run.model, [], crop, None)
+    return Source(run.model, [], crop, run.pixels)
 
 
-def _write_mesh(
-    path: Path, model: WildModel, look: Look, crop: OrientedBox | None, effort: Effort, frame: Frame
-) -> None:
-    outdoors = is_outdoors(model.scene)
-    looks = [model.looks.of(photo) for photo in LookGroups(model).varied(_SKY_LOOKS if outdoors else 1)]
-    views = render_views(model, looks, None, effort.views // 2, effort.side)
-    if outdoors:
-        views = [without_false_sky(view) for view in views]
-    mesh = fuse_depth(views, effort.cells, effort.faces, crop)
-    uv, texture = bake_texture(model, mesh, view_directions(mesh, views), look, effort.texture)
-    write_glb(path, mesh.vertices[mesh.faces].numpy(), uv.numpy(), texture, frame, placed_cameras(model, frame))
-
-
-def _frame(model: WildModel, kind: str, coordinates: Coordinates | None) -> Frame:
+def _frame(scene: Scene, kind: str, coordinates: Coordinates | None) -> Frame:
     if (coordinates or ("input" if kind == ".ply" else "upright")) == "upright":
-        return upright_frame(Orbit(model.scene).cameras(1, 4, 3).camera_to_worlds[0].numpy(), y_down=kind == ".ply")
-    frame = input_frame(model.scene)
+        return upright_frame(Orbit(scene).cameras(1, 4, 3).camera_to_worlds[0].numpy(), y_down=kind == ".ply")
+    frame = input_frame(scene)
     rounding = float(np.spacing(np.abs(frame.origin).max().astype(np.float32)))
-    if kind == ".ply" and rounding > _COARSEST_ROUNDING * frame.scale:
+    if kind != ".glb" and rounding > _COARSEST_ROUNDING * frame.scale:
         raise InputError(
             f"The scene lies so far from its input's origin that a splat file would round it to steps of {rounding:g}. "
             "Give --coordinates upright."
         )
+    if kind == ".spz" and not _SPZ_SCALES[0] < frame.scale < _SPZ_SCALES[1]:
+        raise InputError("An .spz cannot hold sizes in this input's units. Give --coordinates upright.")
     return frame

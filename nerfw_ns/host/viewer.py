@@ -1,7 +1,8 @@
-"""The viewer's Render tab. It writes into the data folder, over any file, and loads only a path's keyframes.
+"""The viewer's Render and Export tabs.
 
-Its widgets are local to one function, so they are found by their labels. Its buttons then get callbacks of ours, which
-run copies of the host's with another folder in the place of the data.
+The Render tab writes into the data folder, over any file, and loads only a path's keyframes. Its widgets are local to one
+function, so they are found by their labels. Its buttons then get callbacks of ours, which run copies of the host's with
+another folder in the place of the data.
 """
 
 import json
@@ -37,12 +38,33 @@ def id_of(gui: Any, widget: Any) -> str:
     return next(key for key, other in inputs_of(gui).items() if other is widget)
 
 
+def _by_label(gui: Any) -> dict[str, Any]:
+    latest_first = reversed(inputs_of(gui).values())  # The Export tab repeats some labels.
+    return {getattr(it._impl, "props", it._impl).label: it for it in latest_first}
+
+
+def emptied_export_tab(gui: Any) -> Any:
+    """Of the host's exports, only the point cloud stays. Its splats are refused, and its mesh knows no look."""
+    containers = next(found for name, found in vars(gui).items() if name.startswith("_container_handle_from_"))
+    tab = containers[_by_label(gui)["Use Crop"]._impl.parent_container_id]
+    crop, splats, _, mesh = tab._children.values()
+    for widget in (crop, splats, mesh):
+        widget.remove()
+    return tab
+
+
+def crop_flags(panel: Any) -> list[str]:
+    """For the crop of the host's control panel, if that is on."""
+    widgets = {"center": panel._crop_center, "rotation": panel._crop_rot, "scale": panel._crop_scale}
+    flags = ([f"--obb-{name}", *(f"{x:.4f}" for x in widget.value)] for name, widget in widgets.items())
+    return [word for words in flags for word in words] if panel.crop_viewport else []
+
+
 class RenderTab:
     def __init__(
         self, server: viser.ViserServer, run: Path, on_path: PathHandler, on_load: Callable[[viser.ClientHandle], None]
     ) -> None:
-        latest_first = reversed(inputs_of(server.gui).values())  # The Export tab repeats some labels.
-        self._widgets = {getattr(it._impl, "props", it._impl).label: it for it in latest_first}
+        self._widgets = _by_label(server.gui)
         self.folder = (run if os.access(run, os.W_OK) else Path.cwd()) / "camera_paths"
         self._name, self._on_path = self._widgets["Render name"], on_path
         loading, generating = (self._widgets[label]._impl.update_cb for label in ("Load Path", "Generate Command"))

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from nerfw_ns.kernels import splatting
 from nerfw_ns.kernels.beams import Beams, Swept, halfway, spell_out
 from nerfw_ns.kernels.fusion import Kernel, Runner
 from nerfw_ns.kernels.layout import HASH_PRIMES, GridLayout
@@ -189,6 +190,13 @@ class TorchBackend:
         hidden, log_density = net.evaluate(encoded.reshape(*lengths.shape, -1))
         weights, _ = self.composite(log_density.clamp(max=MAX_LOG_DENSITY).exp() * lengths)
         return weights, torch.bmm(weights[:, None], hidden)[:, 0].float()
+
+    def blend(self, footprints: splatting.Footprints, rows: int, columns: int) -> splatting.Blocks:
+        """This twin holds every splat against every pixel, so it serves only for tests."""
+        return splatting.blend(footprints, rows, columns)
+
+    def update_rows(self, *arguments: Tensor) -> None:
+        splatting.update_rows(*arguments)
 
     def update_touched(
         self,

@@ -11,7 +11,7 @@ from typing import Literal
 import torch
 
 from nerfw_ns.errors import InputError
-from nerfw_ns.kernels.check import Sizes, WrongKernel, verify
+from nerfw_ns.kernels.check import Sizes, WrongKernel, verify, verify_splatting
 from nerfw_ns.kernels.reference import TorchBackend
 
 BackendName = Literal["auto", "numba", "triton", "tcnn", "torch"]
@@ -52,6 +52,17 @@ def select_backend(name: BackendName, device: torch.device, sizes: Sizes | None 
             f"The {name} backend cannot be used: {problem}. {problem.cure}. "
             "`--pipeline.model.backend auto` picks one that works."
         ) from problem
+
+
+def splatting_kernels(device: torch.device) -> tuple[TorchBackend, torch.device]:
+    """Triton's on a CUDA GPU where they work, and else the CPU's."""
+    if device.type == "cuda":
+        try:
+            verify_splatting(backend := select_backend("triton", device), device)
+            return backend, device
+        except Exception as error:  # Compilers fail with errors of every type.
+            print(f"nerfw: fitting splats on the CPU, as Triton failed ({str(error)[:300]}).", file=sys.stderr)
+    return select_backend("numba", torch.device("cpu")), torch.device("cpu")
 
 
 def _best(device: torch.device, sizes: Sizes | None) -> TorchBackend:

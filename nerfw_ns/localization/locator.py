@@ -24,8 +24,7 @@ from nerfw_ns.localization.resection import count_inliers, fit_to_matches, fit_t
 from nerfw_ns.localization.similarity import agreement
 from nerfw_ns.localization.static_view import march_view, refit_look
 from nerfw_ns.models.base import WildModel
-from nerfw_ns.rendering.looks import Look
-from nerfw_ns.rendering.views import with_longer_side
+from nerfw_ns.rendering.views import Look, with_longer_side
 
 
 @dataclass(frozen=True)

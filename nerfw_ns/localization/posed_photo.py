@@ -20,8 +20,7 @@ from nerfw_ns.localization.similarity import agreement
 from nerfw_ns.localization.static_view import march_view, refit_look
 from nerfw_ns.messages import some
 from nerfw_ns.models.base import WildModel
-from nerfw_ns.rendering.looks import Look
-from nerfw_ns.rendering.views import with_longer_side
+from nerfw_ns.rendering.views import Look, with_longer_side
 from nerfw_ns.scene import Scene
 
 _PLAIN_MISFIT, _JUDGED_SIDE = 0.3, 128

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+import torch
 from jaxtyping import Float, UInt8
 
 from nerfw_ns.localization.locator import Located
@@ -11,8 +12,8 @@ from nerfw_ns.localization.photos import Pixels, working_side
 from nerfw_ns.localization.similarity import blurred, inlier_weights
 from nerfw_ns.localization.static_view import march_view
 from nerfw_ns.models.base import WildModel
-from nerfw_ns.rendering.looks import Look
-from nerfw_ns.rendering.views import resized, with_longer_side
+from nerfw_ns.rendering.colour_maps import BLACK, MOST_GAIN, colour_slopes
+from nerfw_ns.rendering.views import Look, resized, with_longer_side
 
 Picture = Float[np.ndarray, "height width 3"]
 Weights = Float[np.ndarray, "height width 1"]
@@ -20,12 +21,6 @@ Weights = Float[np.ndarray, "height width 1"]
 
 @dataclass(frozen=True)
 class RelightSettings:
-    black: float = 0.04
-    """Added to both sides of a ratio of colours, because that of two dark ones is noise."""
-    most_gain: float = 2.5
-    """The photo's detail grows by no more than this. The rest of a brighter light is added, so grain stays small."""
-    edge: float = 0.05
-    """Colours that differ by more than this within a few pixels may be lit differently, as a roof and the sky are."""
     neighbourhoods: float = 12
     """A wide neighbourhood has a standard deviation of the longer side over this."""
     fringe: float = 1 / 40
@@ -60,7 +55,7 @@ def relight(model: WildModel, pixels: Pixels, located: Located, look: Look) -> U
 
 
 def _gain(before: Picture, after: Picture) -> Picture:
-    return ((after + SETTINGS.black) / (before + SETTINGS.black)).clip(max=SETTINGS.most_gain)
+    return ((after + BLACK) / (before + BLACK)).clip(max=MOST_GAIN)
 
 
 def _mean_over(weights: Weights, picture: Picture, share: float = 1 / SETTINGS.neighbourhoods) -> Picture:
@@ -89,22 +84,10 @@ def _without_fringe(
 
 
 def _colour_maps(photo: Picture, relit: Picture, gain: Picture) -> Float[np.ndarray, "height width 3 4"]:
-    """Around each pixel, the affine map of colours that best turns the photo into `relit`: a guided filter.
-
-    Where the photo is plain, the data say nothing about the slope, and it is `gain`.
-    """
-
-    def near(values: np.ndarray) -> np.ndarray:
-        return blurred(values.reshape(*photo.shape[:2], -1), 1).reshape(values.shape)
-
-    def covariance(first: Picture, second: Picture) -> np.ndarray:
-        return near(first[..., None] * second[..., None, :]) - near(first)[..., None] * near(second)[..., None, :]
-
-    prior = SETTINGS.edge**2 * np.eye(3, dtype=np.float32)
-    slopes = (covariance(relit, photo) + near(gain)[..., None] * prior) @ np.linalg.inv(
-        covariance(photo, photo) + prior
-    )
-    return np.concatenate([slopes, near(relit)[..., None] - slopes @ near(photo)[..., None]], -1)
+    """Around each pixel, the affine map of colours that best turns the photo into `relit`."""
+    planes = (torch.tensor(picture, dtype=torch.float32).movedim(-1, 0) for picture in (photo, relit, blurred(gain, 1)))
+    slopes = colour_slopes(*planes).permute(2, 3, 0, 1).numpy()
+    return np.concatenate([slopes, blurred(relit, 1)[..., None] - slopes @ blurred(photo, 1)[..., None]], -1)
 
 
 def _mapped(pixels: Pixels, maps: Float[np.ndarray, "row column 3 4"]) -> UInt8[np.ndarray, "height width 3"]:

@@ -12,8 +12,7 @@ from nerfw_ns.evaluation.fitting import fit_look
 from nerfw_ns.localization.photos import Pixels
 from nerfw_ns.localization.similarity import inlier_weights
 from nerfw_ns.models.base import Marched, WildModel, pixel_grid
-from nerfw_ns.rendering.looks import Look
-from nerfw_ns.rendering.views import SOLID
+from nerfw_ns.rendering.views import SOLID, Look
 
 
 @dataclass(frozen=True)

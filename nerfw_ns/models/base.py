@@ -235,11 +235,13 @@ class WildModel(HostedModel):
         return self.render_chunks(lambda at: self.march_rays(flat[at], photo, shape[1]), shape, look, photo, normals)
 
     def render_chunks(
-        self, march: Callable[[slice], Marched], shape: Sequence[int], look: Tensor, photo: int | None, normals: bool
-    ) -> Outputs:
+        self, march: Callable[[slice], Marched], shape: Sequence[int], look: Tensor, photo: int | None, normals: bool,
+        pixels: Float[Tensor, "pixel 4"] | None = None,
+    ) -> Outputs:  # fmt: skip
         """The one render loop. `march` gives what a stretch of the image's rays hit, anew or from a cache."""
         height, width = shape
-        pixels = None if photo is None else pixel_grid(height, width, self.device)
+        if photo is not None:
+            pixels = pixel_grid(height, width, self.device) if pixels is None else pixels.to(self.device)
         trained = photo if photo is not None and photo < self.num_train_data else None
         parts = [
             self.render_marched(march(chunk), look, None if pixels is None else pixels[chunk], trained, normals)

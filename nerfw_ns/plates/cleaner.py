@@ -28,8 +28,8 @@ from nerfw_ns.plates.source_views import SourceViewFinder
 from nerfw_ns.plates.target_view import InputPhoto, render_target
 from nerfw_ns.pretrained.recogniser import Recogniser, load_recogniser
 from nerfw_ns.pretrained.sam import Sam, load_sam
-from nerfw_ns.rendering.looks import Look
 from nerfw_ns.rendering.opened_run import OpenedRun
+from nerfw_ns.rendering.views import Look
 
 Network = TypeVar("Network")
 

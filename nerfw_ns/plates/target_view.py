@@ -12,8 +12,7 @@ from nerfw_ns.models.base import WildModel
 from nerfw_ns.plates.filters import Picture, Plane, dilate, resize, size_of
 from nerfw_ns.plates.records import TargetView
 from nerfw_ns.plates.surfaces import smoothed_depth
-from nerfw_ns.rendering.looks import Look
-from nerfw_ns.rendering.views import SOLID, rays_of, resized, trained_side, with_longer_side
+from nerfw_ns.rendering.views import SOLID, Look, rays_of, resized, trained_side, with_longer_side
 
 _WORKING_SIDE = 1100
 """The longer side at which a plate is worked out, unless the photo is smaller."""

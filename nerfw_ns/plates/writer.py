@@ -19,8 +19,8 @@ from nerfw_ns.messages import counted
 from nerfw_ns.models.base import WildModel
 from nerfw_ns.plates.cleaner import Cleaner
 from nerfw_ns.plates.photo_files import find_masks, metadata
-from nerfw_ns.rendering.looks import Look
 from nerfw_ns.rendering.progress import with_progress
+from nerfw_ns.rendering.views import Look
 
 _KINDS = ("static", "matte", "cleaned", "unseen", "depth")
 _CONCERNS = "Warning"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -12,6 +13,11 @@ from torch import Tensor
 
 from nerfw_ns.models.base import Outputs
 from nerfw_ns.rendering.views import SOLID
+
+_TOLERANCE = 6.0
+"""How far a point may lie behind a view's surface and still count as seen, in its pixels."""
+_WIDE_FOCAL = 80
+"""In pixels. A longer lens sees depth no better, so its tolerance is that of this one."""
 
 
 class Pinhole(NamedTuple):
@@ -25,6 +31,10 @@ class Pinhole(NamedTuple):
     def as_cameras(self) -> Cameras:
         pose, focal, width, height = self
         return Cameras(pose[None], focal, focal, width / 2, height / 2, width, height)
+
+    def zoomed(self, times: int) -> Pinhole:
+        """The same view in more pixels."""
+        return Pinhole(self.pose, times * self.focal, times * self.width, times * self.height)
 
     def directions(self) -> Float[Tensor, "height width 3"]:
         x, y = ((torch.arange(side) + 0.5 - side / 2) / self.focal for side in (self.width, self.height))
@@ -62,6 +72,14 @@ class DepthView(NamedTuple):
         slope = torch.hypot(x - width / 2, y - height / 2) / focal
         at = y.long() * width + x.long()
         return inside, self.distance.flatten()[at] - depth * (1 + slope * slope).sqrt(), depth / focal, at
+
+
+def times_seen(points: Float[Tensor, "point 3"], views: Sequence[DepthView]) -> Float[Tensor, " point"]:
+    counts = torch.zeros(len(points))
+    for view in views:
+        inside, ahead, pixel, _ = view.look_up(points)
+        counts[inside] += ahead > -_TOLERANCE * pixel * max(1.0, view.pinhole.focal / _WIDE_FOCAL)
+    return counts
 
 
 def surface_distance(outputs: Outputs) -> Float[Tensor, "height width"]:

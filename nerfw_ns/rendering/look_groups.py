@@ -18,6 +18,7 @@ from torch import Tensor
 from nerfw_ns.models.base import WildModel
 from nerfw_ns.rays import view_rays
 from nerfw_ns.rendering.orbit import Orbit
+from nerfw_ns.rendering.views import evenly_spaced, render_photo
 from nerfw_ns.scene import Scene
 
 SKY_WORDS = ("day", "sunset", "night", "overcast", "dusk")
@@ -29,6 +30,8 @@ _VIEWS, _VIEW_SIZE = 3, (24, 18)
 """Looks are tried on this many views along the default flight, of this width and height."""
 _PATCH = 3
 """Looks are compared on patches of this many pixels a side."""
+_CROWD_PHOTOS, _CROWD_SIDE = 600, 16
+"""Crowds are measured in an even sample of so many photos, at this size."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +117,14 @@ class LookGroups:
                 ).float()
                 groups[word] = photos[distances.argsort(stable=True)].tolist()
         return {word: groups[word] for word in WORDS if word in groups}
+
+    @cached_property
+    def crowds(self) -> dict[int, float]:
+        """The share of each photo that its occluders hide, the most crowded first."""
+        photos = evenly_spaced(len(self.model.scene.train_names), _CROWD_PHOTOS if self.model.config.use_transient else 1)
+        layers = {photo: render_photo(self.model, photo, _CROWD_SIDE).get("transient_alpha") for photo in photos}
+        shares = {photo: 0.0 if layer is None else float(layer.mean()) for photo, layer in layers.items()}
+        return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
     def _medoid(self, photos: Int64[Tensor, " photo"]) -> int:
         return int(photos[torch.cdist(self._descriptors[photos], self._descriptors[photos]).sum(1).argmin()])

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
 from torch import Tensor
 
 from nerfw_ns.capture.names import NameIndex
@@ -21,10 +20,10 @@ from nerfw_ns.migrations.looks import upgrade_look
 from nerfw_ns.models.base import WildModel
 from nerfw_ns.rendering.look_groups import WORDS, LookGroups
 from nerfw_ns.rendering.photo_names import find_photo
+from nerfw_ns.rendering.views import Look
 from nerfw_ns.storage import FORMAT_VERSION, check_version, load_file, save_file
 
 DEFAULT = "default"
-Look = Float[Tensor, " code"]
 _SAVED_NAME = re.compile(r"\w([\w .-]{0,58}\w)?")
 _REGROUP_AFTER = 1.25
 """During training, looks are grouped anew whenever the number of steps has grown by this factor."""

@@ -52,6 +52,8 @@ class OrbitSettings:
     """The field of view lies between these quantiles of the photos'."""
     upright_share: float = 2 / 3
     """Frames are upright if a larger share of the photos are."""
+    off_path: float = 0.12
+    """How far `off_path` goes beyond the photos, in distances from the subject."""
     ahead_one_in: int = 50
     """A camera's depth is that of the one sparse point in this many that lie nearest to its axis."""
 
@@ -77,7 +79,8 @@ class Orbit:
             self.target = aim  # An object in a room, whose points are mostly the room's.
         self._upright = bool((cameras.height > cameras.width).float().mean() > SETTINGS.upright_share)
         self._side = int(torch.maximum(cameras.width, cameras.height).median())
-        offsets = cameras.camera_to_worlds[:, :, 3] - self.target
+        self._positions = cameras.camera_to_worlds[:, :, 3]
+        offsets = self._positions - self.target
         facing = F.cosine_similarity(offsets, cameras.camera_to_worlds[:, :, 2]) > SETTINGS.facing
         offsets = offsets[facing] if facing.any() else offsets
         self.photo_slopes = (torch.minimum(cameras.width / cameras.fx, cameras.height / cameras.fy) / 2).flatten()
@@ -104,6 +107,25 @@ class Orbit:
         poses = self._poses(torch.arange(count) / count)
         focal = self._focal(width, height)
         return Cameras(poses, focal, focal, width / 2, height / 2, width, height)
+
+    def one_way(self, count: int, width: int, height: int) -> Cameras:
+        """From one end of the flight to the other, or once round. The middle one is the home view."""
+        places, focal = torch.linspace(-1, 1, count), self._focal(width, height)
+        poses = self._poses(places / 2 if self.swing() is None else places.asin() / (2 * math.pi))
+        return Cameras(poses, focal, focal, width / 2, height / 2, width, height)
+
+    def off_path(self, width: int, height: int) -> Cameras:
+        """The home view's subject from a place that is further out than nearly all photos: above them and aside."""
+        home = self.cameras(1, width, height)
+        pose, pivot = home.camera_to_worlds[0], self.pivot(home)
+        offset = pose[:, 3] - pivot
+        above = ((self._positions - pose[:, 3]) @ pose[:, 1]).quantile(0.95) if self._walk is None else 0
+        step = SETTINGS.off_path * offset.norm()
+        position = pose[:, 3] + step * pose[:, 0] + (above + step) * pose[:, 1]
+        back = F.normalize(position - pivot, dim=0)
+        right = F.normalize(torch.linalg.cross(pose[:, 1], back), dim=0)
+        home.camera_to_worlds[0] = torch.stack([right, torch.linalg.cross(back, right), back, position], -1)
+        return home
 
     def frame_size(self, side: int | None = None) -> tuple[int, int]:
         """An even width and height that lie as most photos do. The longer `side` is by default the median photo's."""

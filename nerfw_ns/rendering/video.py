@@ -15,9 +15,8 @@ from PIL import Image
 from nerfw_ns.errors import InputError
 from nerfw_ns.files import check_output, output_file, output_folder
 from nerfw_ns.models.base import WildModel
-from nerfw_ns.rendering.looks import Look
 from nerfw_ns.rendering.progress import with_progress
-from nerfw_ns.rendering.views import CACHE_BYTES, ViewRenderer
+from nerfw_ns.rendering.views import CACHE_BYTES, Look, ViewRenderer
 
 Frame = UInt8[np.ndarray, "height width 3"]
 _FRAME_NAME = "frame_{:05d}.png"

@@ -5,7 +5,8 @@ from functools import cache
 
 import numpy as np
 import torch
-from jaxtyping import UInt8
+import torch.nn.functional as F
+from jaxtyping import Float, UInt8
 from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.data.scene_box import OrientedBox
@@ -14,9 +15,9 @@ from torch import Tensor
 from nerfw_ns.evaluation.scoring import to_uint8
 from nerfw_ns.models.base import Marched, Outputs, WildModel
 from nerfw_ns.rays import view_rays
-from nerfw_ns.rendering.looks import Look
 from nerfw_ns.scene import Scene
 
+Look = Float[Tensor, " code"]
 SOLID = 0.5
 """A ray that is more opaque than this has hit a surface, so its depth means something."""
 CACHE_BYTES = 512 << 20
@@ -49,8 +50,12 @@ class ViewRenderer:
         crop: OrientedBox | None = None,
         normals: bool = False,
         before_marching: Callable[[], None] = lambda: None,
+        occluded: tuple[int, Float[Tensor, "pixel 4"]] | None = None,
     ) -> Outputs:
-        """What `WildModel.render` gives for one camera. `before_marching` may raise, to give up between chunks."""
+        """What `WildModel.render` gives for one camera. `before_marching` may raise, to give up between chunks.
+
+        `occluded` is a photo that was taken from here through another lens, with its `pixel_grid` at this view's pixels.
+        """
         model, height, width = self.model, int(camera.height), int(camera.width)
         chunks = self._chunks_of((model.step, photo if model.poses else None, *_identity(camera, crop)))
         used = self.cached_bytes
@@ -65,7 +70,8 @@ class ViewRenderer:
                 used = self._keep(chunks, chunk.start, marched, used)
             return marched
 
-        return model.render_chunks(march, (height, width), look, photo, normals)
+        shown, pixels = occluded or (photo, None)
+        return model.render_chunks(march, (height, width), look, shown, normals, pixels)
 
     def picture(
         self, camera: Cameras, look: Look, crop: OrientedBox | None = None
@@ -120,9 +126,21 @@ def shrunk_into(camera: Cameras, width: int, height: int) -> Cameras:
     return resized(camera, max(1, round(int(camera.width) * zoom)), max(1, round(int(camera.height) * zoom)))
 
 
+def resize_picture(
+    pixels: UInt8[Tensor, "rows columns channel"], height: int, width: int
+) -> Float[Tensor, "height width channel"]:
+    batch = pixels.permute(2, 0, 1)[None] / 255
+    return F.interpolate(batch, (height, width), mode="bilinear", antialias=True)[0].permute(1, 2, 0)
+
+
 def with_longer_side(size: tuple[int, int], side: int) -> tuple[int, int]:
     """A width and a height of the same shape."""
     return max(2, round(size[0] * side / max(size))), max(2, round(size[1] * side / max(size)))
+
+
+def evenly_spaced(size: int, count: int) -> list[int]:
+    """Up to `count` indices below `size`, from the first to the last."""
+    return torch.linspace(0, size - 1, min(count, size)).round().long().tolist()
 
 
 def trained_side(scene: Scene) -> int:

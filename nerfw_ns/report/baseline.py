@@ -5,7 +5,8 @@ from jaxtyping import UInt8
 from torch import Tensor
 
 from nerfw_ns.evaluation.scoring import score_photo
-from nerfw_ns.report.photo_checks import match_colours, resize_picture
+from nerfw_ns.rendering.views import resize_picture
+from nerfw_ns.report.photo_checks import match_colours
 from nerfw_ns.scene import Scene
 
 _LEAST_DISTANCE = 0.5

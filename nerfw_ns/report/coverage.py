@@ -9,14 +9,10 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from nerfw_ns.rendering.depth_views import DepthView
+from nerfw_ns.rendering.depth_views import DepthView, times_seen
 
 FEWEST_PHOTOS = 4
 """Fewer photos than this cannot both place a surface and tell it from a passer-by."""
-_TOLERANCE = 6.0
-"""How far a point may lie behind a photo's surface and still count as seen, in its pixels."""
-_WIDE_FOCAL = 80
-"""In pixels. A longer lens sees depth no better, so its tolerance is that of this one."""
 _POINTS = 20_000
 
 
@@ -33,8 +29,4 @@ def coverage_of(views: Sequence[DepthView]) -> Coverage:
 
 
 def is_thin(points: Float[Tensor, "point 3"], views: Sequence[DepthView]) -> Bool[Tensor, " point"]:
-    counts = torch.zeros(len(points))
-    for view in views:
-        inside, ahead, pixel, _ = view.look_up(points)
-        counts[inside] += ahead > -_TOLERANCE * pixel * max(1.0, view.pinhole.focal / _WIDE_FOCAL)
-    return counts < FEWEST_PHOTOS
+    return times_seen(points, views) < FEWEST_PHOTOS

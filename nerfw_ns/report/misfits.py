@@ -15,8 +15,8 @@ from torch import Tensor
 
 from nerfw_ns.capture.cross_check import pose_gaps
 from nerfw_ns.models.base import WildModel
-from nerfw_ns.rendering.views import SOLID, render_photo, shrunk_into
-from nerfw_ns.report.photo_checks import SIDE, resize_picture
+from nerfw_ns.rendering.views import SOLID, render_photo, resize_picture, shrunk_into
+from nerfw_ns.report.photo_checks import SIDE
 from nerfw_ns.scene import view_of
 
 Detail = Float[np.ndarray, "height width"]

@@ -15,24 +15,26 @@ from nerfw_ns.evaluation.scoring import METRICS, TITLES, to_uint8
 from nerfw_ns.files import output_file
 from nerfw_ns.messages import counted
 from nerfw_ns.models.base import Outputs, WildModel
+from nerfw_ns.models.nerfw import NerfwModel
 from nerfw_ns.rendering.data_urls import jpeg_url
 from nerfw_ns.rendering.looks import DEFAULT, LookBook
 from nerfw_ns.rendering.opened_run import OpenedRun
 from nerfw_ns.rendering.orbit import Orbit
 from nerfw_ns.rendering.progress import with_progress
 from nerfw_ns.rendering.templates import fill
-from nerfw_ns.rendering.views import ViewRenderer, rays_of, render_photo
+from nerfw_ns.rendering.views import ViewRenderer, evenly_spaced, rays_of, render_photo
 from nerfw_ns.report import charts, verdict
+from nerfw_ns.report.closeups import Comparison
 from nerfw_ns.report.coverage import FEWEST_PHOTOS
-from nerfw_ns.report.diagnostics import Diagnostics, evenly_spaced
+from nerfw_ns.report.diagnostics import Diagnostics
 from nerfw_ns.report.photo_checks import CAUSES
 
 PICTURE_SIDE = 400
+OFF_PATH_SIDE = 1000
 LOOK_SIZE = (320, 240)
 CURVE_POINTS = 200
 _LABELS = {name: title for name, (title, _) in TITLES.items()}
 _LABELS |= {"beta": "β", "lpips_alex": "LPIPS (AlexNet)", "lpips_vgg": "LPIPS (VGG)"}
-_TESTS_SHOWN = 12
 _Picture = UInt8[np.ndarray, "height width 3"]
 
 
@@ -42,10 +44,11 @@ def write_report(pipeline: OpenedRun, path: Path, num_photos: int, num_looks: in
     with output_file(path) as draft:
         record, diagnostics, book = pipeline.training_record(), Diagnostics(pipeline), LookBook(pipeline.model, run)
         scores, (saved, damaged) = _scores(diagnostics, run), book.readable()
-        rows, found = (
-            [scores["mean"], *scores["photos"]] if scores else [],
-            diagnostics.findings(scores, record.history),
-        )
+        rows, tests = [scores["mean"], *scores["photos"]] if scores else [], diagnostics.tests(scores)
+        found = diagnostics.findings(scores, record.history, list(tests.values()))
+        # The page may be passed on, so it names no folder above the working one.
+        folder = run.resolve().relative_to(Path.cwd()) if run.resolve().is_relative_to(Path.cwd()) else Path()
+        method = "nerfw" if isinstance(pipeline.model, NerfwModel) else "nerfw-paper"  # `nerfw` resumes `nerfw-big`.
         for problem in damaged.values():
             print(f"Warning: {problem}")
         page = fill(
@@ -60,7 +63,10 @@ def write_report(pipeline: OpenedRun, path: Path, num_photos: int, num_looks: in
             diagnostics=diagnostics,
             scores=scores,
             metrics=[metric for metric in METRICS if any(metric in row for row in rows)],
-            tests=_tests(diagnostics, scores),
+            tests=_tests(tests, scores, pipeline.protocol),
+            off_path=_off_path(pipeline.model),
+            command=verdict.next_command(found, method, folder, record.seconds / 60),
+            in_folder=folder == Path(),
             worst=_worst(diagnostics),
             coverage=_coverage(diagnostics),
             curves=_curves(record.history),
@@ -96,16 +102,28 @@ def _current_scores(pipeline: OpenedRun, run: Path) -> dict[str, Any] | None:
     return scores if stored == present else None
 
 
-def _tests(diagnostics: Diagnostics, scores: dict[str, Any] | None) -> list[dict[str, Any]]:
-    """Test photos beside their renders, the worst first. Of many, an even spread."""
-    scene, psnrs = diagnostics.scene, {row["name"]: row["psnr"] for row in scores["photos"]} if scores else {}
-    photos = [photo for photo in scene.splits["test"] if scene.names[photo] in diagnostics.baselines]
-    photos.sort(key=lambda photo: psnrs.get(scene.names[photo], 0))
-    pairs = []
-    for photo in (photos[at] for at in evenly_spaced(len(photos), _TESTS_SHOWN)):
-        name, pixels = scene.names[photo], diagnostics.pipeline.pixels(photo)[..., :3]
-        pairs.append({"name": name, "psnr": psnrs.get(name), "pictures": _pair(diagnostics, photo, pixels)})
-    return pairs
+def _tests(tests: dict[str, Comparison], scores: dict[str, Any] | None, protocol: str) -> list[dict[str, Any]]:
+    psnrs = {row["name"]: row["psnr"] for row in scores["photos"]} if scores else {}
+
+    def figures(pair: Comparison, suffix: str = "") -> list[dict[str, str]]:
+        return [_figure(picture.numpy(), name + suffix) for name, picture in pair._asdict().items()]
+
+    return [
+        {
+            "name": name,
+            "psnr": psnrs.get(name),
+            "pictures": figures(pair),
+            "crops": figures(pair.crop(protocol == "right-half"), " at 100%"),
+        }
+        for name, pair in tests.items()
+    ]
+
+
+def _off_path(model: WildModel) -> str:
+    """As a data URL."""
+    orbit = Orbit(model.scene)
+    camera = orbit.off_path(*orbit.frame_size(min(OFF_PATH_SIDE, max(orbit.frame_size()))))
+    return jpeg_url(ViewRenderer(model, max_bytes=0).picture(camera, model.looks.default()), OFF_PATH_SIDE)
 
 
 def _worst(diagnostics: Diagnostics) -> list[dict[str, Any]]:

@@ -14,7 +14,7 @@ from torch import Tensor
 from nerfw_ns.evaluation.scoring import to_uint8
 from nerfw_ns.models.base import WildModel
 from nerfw_ns.rendering.depth_views import DepthView, Pinhole, surface_distance
-from nerfw_ns.rendering.views import render_photo, shrunk_into
+from nerfw_ns.rendering.views import render_photo, resize_picture, shrunk_into
 
 SIDE = 80
 """The longer side at which a photo is compared with its render."""
@@ -25,7 +25,9 @@ CAUSES = {
     "light": "The shapes agree but the colours do not. It may be filtered, or in a light that no other photo has.",
     "coverage": "It shows parts of the place that few other photos see.",
     "blur": "The photo is more blurred than its render, by motion or by focus.",
-    "detail": "It has fine detail, reflections or shadows that the model blurs. More training helps with the detail.",
+    "missing": "It has something that its render lacks or misplaces, such as a post, a branch or a passer-by. What few "
+    "photos show in one place is removed.",
+    "detail": "It has fine detail, reflections or shadows that the model blurs.",
 }
 Picture = Float[Tensor, "height width 3"]
 
@@ -42,6 +44,8 @@ class CauseLimits:
     """`light`: matching the colours leaves less than this share of the error."""
     occluded: float = 0.12
     """`crowd`: occluders cover more than this share of the photo."""
+    few_pixels: tuple[float, float] = (0.04, 0.5)
+    """`missing`: the first share of the pixels holds more than the second share of the error."""
     thin: float = 0.3
     """`coverage`: few photos see more than this share of its surface."""
     sharpness: float = 0.75
@@ -79,6 +83,9 @@ class PhotoCheck(NamedTuple):
             return "light"
         if self.occluded > LIMITS.occluded:
             return "crowd"
+        errors, (few, most) = (render - target).square().sum(-1).flatten(), LIMITS.few_pixels
+        if errors.topk(round(few * len(errors))).values.sum() > most * errors.sum():
+            return "missing"
         if thin_share > LIMITS.thin:
             return "coverage"
         return "blur" if _sharpness(target) < LIMITS.sharpness * _sharpness(render) else "detail"
@@ -99,13 +106,6 @@ def match_colours(picture: Picture, seen: Picture, wanted: Picture) -> Picture:
     (spread, mean), goal = torch.var_mean(seen, (0, 1), correction=0), wanted.mean((0, 1))
     gain = ((seen - mean) * (wanted - goal)).mean((0, 1)) / (spread + 1e-6)
     return goal + gain.clamp(min=0) * (picture - mean)
-
-
-def resize_picture(
-    pixels: UInt8[Tensor, "rows columns channel"], height: int, width: int
-) -> Float[Tensor, "height width channel"]:
-    batch = pixels.permute(2, 0, 1)[None] / 255
-    return F.interpolate(batch, (height, width), mode="bilinear", antialias=True)[0].permute(1, 2, 0)
 
 
 def _error(first: Picture, second: Picture) -> Tensor:

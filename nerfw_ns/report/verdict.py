@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
+import shlex
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +31,8 @@ class VerdictLimits:
     """And up to this share. After it the learning rate falls, which lifts the curve and then flattens it in any run."""
     fewest_records: int = 40
     """With fewer logged steps in that stretch, the run is too short to tell."""
+    longer: float = 3
+    """A run that had not levelled off is advised to take so many times as long."""
     thin_share: float = 0.1
     """More photos are advised if few see this share of the surface."""
     small_side: int = 500
@@ -50,7 +55,13 @@ class Findings(NamedTuple):
     """Training photos whose poses seem wrong."""
     side: int
     """The usual longer side of the photos as they were trained on."""
+    good_side: int | None
+    """The longer side up to which the test photos' renders have their detail, if there is one."""
     downscale_factor: float
+
+    @property
+    def levelled_off(self) -> bool:
+        return self.gain is not None and self.gain < LIMITS.level_gain
 
 
 def gain_by_doubling(history: list[dict[str, float]]) -> float | None:
@@ -76,6 +87,15 @@ def grade(found: Findings) -> str:
     return "good" if margin >= LIMITS.good_margin and found.ssim >= LIMITS.good_ssim else "fair"
 
 
+def next_command(found: Findings, method: str, run: Path, minutes: float) -> tuple[str, str]:
+    """What it does, and the command."""
+    if found.levelled_off:
+        command = ["nerfw", "export", "--load-config", str(run / "config.yml"), "--output-path", "scene.html"]
+        return "Make a page of it to hand over", shlex.join(command)
+    longer = str(math.ceil(LIMITS.longer * minutes))
+    return "Train it further", shlex.join(["ns-train", method, "--load-dir", str(run), "--max-minutes", longer])
+
+
 def advice(found: Findings) -> list[str]:
     """The most promising first."""
     steps = []
@@ -83,8 +103,8 @@ def advice(found: Findings) -> list[str]:
         steps.append(
             f"The poses of these photos seem wrong: {some(found.misplaced, 30)}. Pose them again, or remove them."
         )
-    if found.gain is None or found.gain >= LIMITS.level_gain:
-        steps.append("Train for longer, with a larger --max-minutes. The run had not levelled off.")
+    if not found.levelled_off:
+        steps.append("Train for longer. The run had not levelled off.")
     if found.thin_share >= LIMITS.thin_share:
         steps.append("Add photos of the parts that are orange under “Coverage”, from several places each.")
     if found.side < LIMITS.small_side and found.downscale_factor > 1:

@@ -52,9 +52,10 @@ class Controls:
         self.labels = [printable(name) for name in self.scene.train_names]
         self.photos = {label: photo for photo, label in enumerate(self.labels)}
         self._listing = threading.RLock()
-        self._words: list[str] = []
+        self._lock = lock
         varied = config.use_appearance
 
+        self.status = gui.add_markdown("", visible=False)
         self.gallery = Gallery(gui, book, lock, self._choose) if varied else None
         self.search = gui.add_text(
             "Find photo", "", visible=photos > MENU_PHOTOS, hint="Puts photos into the menus, by name"
@@ -75,19 +76,18 @@ class Controls:
         with gui.add_folder("Save", expand_by_default=False, visible=varied):
             self.name = gui.add_text("Look name", "")
             save = gui.add_button("Save look")
-        self.status = gui.add_markdown("", visible=False)
 
         self._list_looks()
         self._describe()
         self.search.on_update(lambda _: self._list_looks())
         self.first.on_update(self._first_changed)
-        for menu in (self.second, self.layer):
-            menu.on_update(self._menu_changed)
+        self.second.on_update(self._menu_changed)
+        self.layer.on_update(self._layer_changed)
         for slider in (self.blend, *self.shifts):
             slider.on_update(lambda _: on_change())
         reset.on_click(lambda _: self._reset_shifts())
         save.on_click(lambda event: self._save(event.client))
-        to_photo.on_click(lambda event: self._go_to_photo(event.client))
+        to_photo.on_click(lambda event: on_go(event.client, self._photo()))
         home.on_click(lambda event: on_go(event.client, None))
 
     def read(self) -> Choice:
@@ -128,7 +128,8 @@ class Controls:
         wanted = self.search.value.strip().casefold()
         found = [label for label in self.labels if wanted in label.casefold()]
         named = found if len(found) <= MENU_PHOTOS else found[: MENU_PHOTOS * bool(wanted)]
-        listed = [DEFAULT, *self.book.saved_names(), *self._words, *named, *also]
+        words = self.gallery.words if self.gallery else {}
+        listed = [DEFAULT, *self.book.saved_names(), *words, *named, *also]
         with self._listing:
             for menu in (self.first, self.second):
                 menu.options = list(dict.fromkeys([*listed, menu.value]))
@@ -141,19 +142,36 @@ class Controls:
         """Group the looks as they are now."""
         if self.gallery is not None:
             self.gallery.show()
-            self._words = list(self.gallery.kind.options[1:])
             self._list_looks()
 
     def _first_changed(self, event: viser.GuiEvent) -> None:
         """Whoever chooses a look wants to see it, and an earlier blend could hide it altogether."""
         if event.client is not None:
             self._show(self.first.value)
+        if self.first.value not in self.photos and self.layer.value != FREE_VIEW:
+            self.layer.value = FREE_VIEW  # Only a photo has layers.
         self._menu_changed(event)
+
+    def _layer_changed(self, _: Any) -> None:
+        if self.layer.value != FREE_VIEW:
+            self._photo()
+        self.on_change()
+
+    def _photo(self) -> int:
+        """The one under Look. If that is no photo, a kind of light's own is put there, or else the most crowded."""
+        photo = self.photos.get(self.first.value, self.gallery.words.get(self.first.value) if self.gallery else None)
+        if photo is None:
+            with self._lock:
+                photo = next(iter(self.book.groups().crowds))
+        if self.first.value not in self.photos:
+            self.choose_photo(photo)
+        return photo
 
     def _menu_changed(self, _: Any) -> None:
         self._describe()
-        unseen = self.layer.value != FREE_VIEW and self.first.value not in self.photos
-        self.say("Choose a photo under Look to see its layers." if unseen else "")
+        self.say("")
+        if self.gallery is not None:
+            self.gallery.mark(self.photos.get(self.first.value, self.first.value))
         self.on_change()
 
     def _describe(self) -> None:
@@ -164,12 +182,6 @@ class Controls:
                 jpeg = None if photo is None else self.scene.thumbnails[photo].numpy().tobytes()
                 cards.append((None if jpeg is None else data_url(jpeg, "image/jpeg"), menu.value))
         self.cards.content, self.cards.visible = markdown.cards(cards), any(url for url, _ in cards)
-
-    def _go_to_photo(self, client: viser.ClientHandle | None) -> None:
-        if (photo := self.photos.get(self.first.value)) is None:
-            self.say("Choose a photo under Look first.")
-        else:
-            self.on_go(client, photo)
 
     def _reset_shifts(self) -> None:
         for slider in self.shifts:

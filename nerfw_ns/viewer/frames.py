@@ -10,8 +10,8 @@ from nerfstudio.data.scene_box import OrientedBox
 
 from nerfw_ns.evaluation.pictures import panels
 from nerfw_ns.models.base import Outputs
-from nerfw_ns.rendering.looks import DEFAULT, Look, LookBook, LookMix
-from nerfw_ns.rendering.views import ViewRenderer, shrunk_into
+from nerfw_ns.rendering.looks import DEFAULT, LookBook, LookMix
+from nerfw_ns.rendering.views import Look, ViewRenderer, shrunk_into
 
 Layer = Literal["static", "transient", "full", "beta"]
 

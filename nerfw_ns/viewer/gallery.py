@@ -1,4 +1,4 @@
-"""Thumbnails of looks to click, by kind of light."""
+"""Thumbnails to click: looks by kind of light, or the most crowded photos."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -14,7 +14,7 @@ from nerfw_ns.rendering.photo_names import printable
 from nerfw_ns.rendering.views import ViewRenderer
 from nerfw_ns.viewer import markdown
 
-EVERY_KIND = "every kind"
+EVERY_KIND, CROWDED = "every kind", "most crowded photos"
 PAGE = 8
 SIZE = (96, 72)
 
@@ -27,6 +27,10 @@ class Gallery:
     ) -> None:
         self.book, self.lock, self.on_choice, self.start = book, lock, on_choice, 0
         self.camera, self.renderer = Orbit(book.model.scene).cameras(1, *SIZE), ViewRenderer(book.model, max_views=1)
+        self.words: dict[str, int] = {}
+        """The photo that each kind of light stands for."""
+        self._shown: tuple[list[markdown.Tile], str] = ([], "")
+        self._chosen: int | str | None = None
         self.kind = gui.add_dropdown("Kind of light", [EVERY_KIND])
         self.tiles = gui.add_markdown("")
         self.more = gui.add_button("More looks")
@@ -38,19 +42,32 @@ class Gallery:
 
     def show(self, start: int = 0) -> None:
         """A page of looks, as the model has them now. After the last page comes the first."""
-        model = self.book.model
+        model, crowded = self.book.model, self.kind.value == CROWDED
         with self.lock:
             groups = self.book.groups()
-            words = {photo: word for word, photos in groups.by_word.items() for photo in photos}
-            photos = groups.by_word.get(self.kind.value) or list(dict.fromkeys([*groups.varied(2 * PAGE), *words]))
+            if crowded:
+                captions = {photo: f"{share:.0%} hidden" for photo, share in groups.crowds.items()}
+                photos = list(captions)
+            else:
+                captions = {photo: word for word, photos in groups.by_word.items() for photo in photos}
+                photos = groups.by_word.get(self.kind.value) or [*dict.fromkeys([*groups.varied(2 * PAGE), *captions])]
             self.start, tiles = start if start < len(photos) else 0, []
             for photo in photos[self.start : self.start + PAGE]:
-                picture = self.renderer.picture(self.camera, model.looks.of(photo))
-                tiles.append((photo, jpeg_url(picture, max(SIZE)), words[photo], printable(model.scene.names[photo])))
-        self.kind.options = list(dict.fromkeys([EVERY_KIND, *groups.by_word, self.kind.value]))
-        self.more.visible = len(photos) > PAGE
+                look, name = model.looks.of(photo), printable(model.scene.names[photo])
+                picture = model.scene.thumbnail(photo) if crowded else self.renderer.picture(self.camera, look)
+                tiles.append(markdown.Tile(photo, jpeg_url(picture, max(SIZE)), captions[photo], name))
+        self.words = {word: photos[0] for word, photos in groups.by_word.items()}
+        kinds = [EVERY_KIND, *self.words, *[CROWDED] * model.config.use_transient, self.kind.value]
+        self.kind.options, self.more.visible = list(dict.fromkeys(kinds)), len(photos) > PAGE
         place = f"{self.start + 1} to {self.start + len(tiles)} of {len(photos)}. Shift-click sets the second look."
-        self.tiles.content = markdown.tiles(tiles, self._clicks_id, place)
+        self._shown = (tiles, place)
+        self.mark(self._chosen)
+
+    def mark(self, chosen: int | str | None) -> None:
+        """The tile of a photo, or of a kind of light."""
+        self._chosen, (tiles, place) = chosen, self._shown
+        photo = self.words.get(chosen) if isinstance(chosen, str) else chosen
+        self.tiles.content = markdown.tiles(tiles, photo, self._clicks_id, place)
 
     def _clicked(self, _: Any) -> None:
         photo, *rest = self.clicks.value.split() or [""]

@@ -1,6 +1,15 @@
 """Content for viser's markdown, which is MDX: it would run braces in a file name as JavaScript."""
 
+from typing import NamedTuple
+
 from nerfw_ns.rendering.photo_names import printable
+
+
+class Tile(NamedTuple):
+    number: int
+    url: str
+    caption: str
+    tip: str
 
 
 def text(content: str) -> str:
@@ -28,8 +37,8 @@ def command(line: str) -> str:
     return f'<div role="code" style={{{{{style}, background: "#0004"}}}}>{text(line)}</div>'
 
 
-def tiles(pictures: list[tuple[int, str, str, str]], field: str, footer: str) -> str:
-    """Pictures to click, each from a number, a data URL, a caption and a tooltip.
+def tiles(pictures: list[Tile], chosen: int | None, field: str, footer: str) -> str:
+    """Pictures to click. The one whose number is `chosen` has a frame.
 
     viser has no such widget. So a click types the number, whether Shift is down, and the time into the text input
     whose id is `field`, and that input is hidden.
@@ -44,10 +53,10 @@ def tiles(pictures: list[tuple[int, str, str, str]], field: str, footer: str) ->
             'input.dispatchEvent(new Event("input", {bubbles: true})); }'
         )
         style = 'padding: 0, border: 0, background: "none", color: "inherit", fontSize: 11, cursor: "pointer"'
-        image = f'<img src="{url}" style={{{{width: "100%", display: "block"}}}} />'
-        cells.append(
-            f"<button title={text(tip)} onClick={{{click}}} style={{{{{style}}}}}>{image}{text(caption)}</button>"
-        )
+        frame = 'display: "block"' + ', outline: "3px solid #ffd369", outlineOffset: -3' * (number == chosen)
+        image = f'<img src="{url}" style={{{{width: "100%", aspectRatio: "4 / 3", objectFit: "cover", {frame}}}}} />'
+        button = f'title={text(tip)} aria-pressed="{str(number == chosen).lower()}" onClick={{{click}}}'
+        cells.append(f"<button {button} style={{{{{style}}}}}>{image}<div>{text(caption)}</div></button>")
     hidden = f"<style>{text(f'div:has(> div > div > p > {label}) {{ display: none }}')}</style>"
     grid = 'display: "grid", gridTemplateColumns: "repeat(4, 1fr)", gap: 4'
     return f"<div>{hidden}<div style={{{{{grid}}}}}>{''.join(cells)}</div>{note(footer)}</div>"

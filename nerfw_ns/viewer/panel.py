@@ -29,6 +29,7 @@ from nerfw_ns.rendering.orbit import Orbit
 from nerfw_ns.rendering.photo_names import printable
 from nerfw_ns.viewer.controls import Controls
 from nerfw_ns.viewer.dialogs import ask_to_load, tell
+from nerfw_ns.viewer.exporting import add_export_buttons
 from nerfw_ns.viewer.floor import keep_above_ground
 from nerfw_ns.viewer.frames import Choice, Frames
 from nerfw_ns.viewer.saving import save_path
@@ -60,6 +61,7 @@ class AppearancePanel(ViewerControl):
         with gui.add_folder("Appearance", order=viewer.stats_markdown.order + 0.5):
             self.controls = Controls(gui, book, self._redraw, self._save, self._go_to, self._lock)
         self._render_tab = RenderTab(self.viser_server, self._run, self._save_path, self._offer_paths)
+        add_export_buttons(gui, viewer.control_panel, book, lambda: self.frames.mix(self.controls.read()), self._lock)
         viewer.toggle_cameravis_button()  # The drawn cameras would cover the scene, so they start hidden.
         viewer.show_images.on_click(lambda _: viewer._trigger_rerender())
         # The host notes the camera last clicked, and starts at 0, which would pass for a click.
@@ -143,8 +145,9 @@ class AppearancePanel(ViewerControl):
         self.frames.book.save(name, look, replace=True)  # The panel has asked.
 
     def _save_path(self, client: viser.ClientHandle, name: str, document: dict[str, Any] | None) -> None:
-        look = {LOOK_KEY: self.frames.mix(self.controls.read())._asdict()}
-        save_path(client, self._run, self._render_tab.folder, name, None if document is None else document | look)
+        choice = self.controls.read()
+        path = None if document is None else document | {LOOK_KEY: self.frames.mix(choice)._asdict()}
+        save_path(client, self._run, self._render_tab.folder, name, path, choice.layer is not None)
 
     def _offer_paths(self, client: viser.ClientHandle) -> None:
         files = {printable(file.name): file for file in sorted(self._render_tab.folder.glob("*.json"))}

@@ -5,11 +5,12 @@ from torch import Tensor
 
 from nerfw_ns.kernels.beams import Beams, Swept
 from nerfw_ns.kernels.layout import GridLayout
-from nerfw_ns.kernels.numba_cpu import rowwise, sampling, sweep
+from nerfw_ns.kernels.numba_cpu import rowwise, sampling, splatting, sweep
 from nerfw_ns.kernels.numba_cpu.hash_grid import Encode
 from nerfw_ns.kernels.numba_cpu.trace import Trace
 from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend
 from nerfw_ns.kernels.spacing import Samples, Spacing, Splits
+from nerfw_ns.kernels.splatting import Blocks, Footprints
 
 
 class NumbaBackend(TorchBackend):
@@ -47,3 +48,9 @@ class NumbaBackend(TorchBackend):
         if len(net.hidden_bias) % 16:
             return super().sweep(beams, table, layout, net)
         return sweep.sweep(beams, table, layout, net, faint)
+
+    def blend(self, footprints: Footprints, rows: int, columns: int) -> Blocks:
+        return splatting.blend(footprints, rows, columns)
+
+    def update_rows(self, *arguments: Tensor) -> None:
+        splatting.update_rows(*arguments)

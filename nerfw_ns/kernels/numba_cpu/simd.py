@@ -364,6 +364,16 @@ def exp(x: Any) -> Any:
 
 
 @inlined
+def power_of_two(x: Any) -> Any:
+    """2ˣ for x up to 0, to about 4e-6. It takes two thirds of the operations of `exp`."""
+    x = at_least(x, -60)
+    twos = floor(x)
+    r = x - twos
+    series = 1.0000026 + r * (0.69300383 + r * (0.24144276 + r * (0.05201146 + r * 0.01353417)))
+    return _from_bits(_bits(series) + (to_integers(twos) << 23))
+
+
+@inlined
 def log(x: Any) -> Any:
     """The natural logarithm of a normal number, to about 2e-7."""
     twos = _bits(x) - 0x3F3504F3 >> 23

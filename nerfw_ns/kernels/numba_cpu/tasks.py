@@ -23,7 +23,9 @@ from nerfw_ns.kernels.numba_cpu.simd import CAN_CACHE, FAST_MATH, kernel, prange
 
 Floats = Annotated[Any, torch.float32]
 Integers = Annotated[Any, torch.int64]
-_TYPES = {Floats: types.CPointer(types.float32), Integers: types.CPointer(types.int64), int: types.int64}
+Words = Annotated[Any, torch.int32]
+_POINTERS = {Floats: types.float32, Integers: types.int64, Words: types.int32}
+_TYPES = {kind: types.CPointer(element) for kind, element in _POINTERS.items()} | {int: types.int64}
 _MOST_ARGUMENTS = 20
 """Every task is called with so many. In C the caller clears them away, so a function may take fewer."""
 _compiling = threading.Lock()

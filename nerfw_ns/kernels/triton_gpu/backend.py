@@ -7,7 +7,8 @@ from nerfw_ns.kernels.layout import GridLayout
 from nerfw_ns.kernels.precision import autocast_dtype
 from nerfw_ns.kernels.reference import DensityNetwork, Proposal, TorchBackend, Touched
 from nerfw_ns.kernels.spacing import Samples, Spacing
-from nerfw_ns.kernels.triton_gpu import rowwise, sampling, touched
+from nerfw_ns.kernels.splatting import Blocks, Footprints
+from nerfw_ns.kernels.triton_gpu import rowwise, sampling, splatting, touched
 from nerfw_ns.kernels.triton_gpu.composite import Composite
 from nerfw_ns.kernels.triton_gpu.hash_grid import Encode
 from nerfw_ns.kernels.triton_gpu.integrate import MAX_TILE, Integrate
@@ -56,6 +57,9 @@ class TritonBackend(TorchBackend):
             return super().integrate(encoded, lengths, net)
         products = (encoded.flatten(1) @ net.hidden_weight).contiguous().view(*lengths.shape, units)
         return Integrate.apply(products, *map(dense, (lengths, net.hidden_bias, net.density_weight, net.density_bias)))
+
+    def blend(self, footprints: Footprints, rows: int, columns: int) -> Blocks:
+        return splatting.blend(footprints, rows, columns)
 
     def update_touched(self, grid: Touched, step: Tensor, scale: Tensor, skip: Tensor, *settings: float) -> None:  # type: ignore[override]
         touched.update(grid, step, scale, skip, *settings)

@@ -1,0 +1,72 @@
+"""From a run to splats or to a textured mesh, stage by stage."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import UInt8
+
+from nerfw_ns.errors import InputError
+from nerfw_ns.export.atlas import Corners, unwrap
+from nerfw_ns.export.mesh import Mesh, fuse_depth
+from nerfw_ns.export.options import Effort
+from nerfw_ns.export.references import Source, within
+from nerfw_ns.export.skyline import without_false_sky
+from nerfw_ns.export.splat_fitting import FITTING, fit_splats
+from nerfw_ns.export.splat_looks import in_looks
+from nerfw_ns.export.splat_seeds import seed_splats
+from nerfw_ns.export.splats import Splats
+from nerfw_ns.export.texture import bake_texture
+from nerfw_ns.export.viewpoints import Viewpoints, find_viewpoints
+from nerfw_ns.kernels.select import splatting_kernels
+from nerfw_ns.rendering.look_groups import LookGroups, is_outdoors
+from nerfw_ns.rendering.progress import with_progress
+from nerfw_ns.rendering.views import Look
+
+_SPLAT_REACH, _TEXTURE_REACH = 6.0, 2.0
+"""See `relit`. A texel is made of few photos, so it can keep less of any one's shadows."""
+_MARGIN = 1.3
+"""Splats cover this much more than a page shows."""
+_AFTERWARDS = 0.6
+"""Colouring and writing splats takes at most about this share of the time before their fit."""
+_LEAST_FIT = 0.4
+"""The fit gets this share of an export's time, however long the rest takes."""
+_SKY_LOOKS = 3
+"""False sky is found in this many looks, because a real surface may have the sky's colour in one."""
+_DEPTH_ZOOM = 2
+"""A mesh is fused from views with so many pixels along a block."""
+
+
+def bake_splats(source: Source, looks: Sequence[Look], effort: Effort) -> tuple[Splats, Viewpoints]:
+    """They are fitted in the default look, where the photos need the least relighting, and then get the others."""
+    started, (kernels, device) = time.monotonic(), splatting_kernels(source.model.device)
+    source = replace(source, looks=[source.model.looks.default(), *looks])
+    detailed = source.detailed(effort.pixels, _SPLAT_REACH)
+    viewpoints = find_viewpoints(source, detailed)
+    pinholes = viewpoints.pinholes(effort.plain_views, effort.plain_side, _MARGIN)
+    plain = [source.plain(pinhole) for pinhole in with_progress(pinholes, "Rendering views")]
+    views = [view.coarse for view in (*detailed, *plain)]
+    seeds = seed_splats(views, round(FITTING.seeded * effort.splats), kernels, device)
+    seconds = max(effort.seconds - (1 + _AFTERWARDS) * (time.monotonic() - started), _LEAST_FIT * effort.seconds)
+    splats = fit_splats(seeds, detailed, plain, effort.splats, effort.steps, seconds, kernels, device)
+    splats = in_looks(Splats(*(part[within(source.crop, splats.centres)] for part in splats)), views, kernels, device)
+    if not len(splats.centres):
+        raise InputError("Too little of the scene is left for splats. Train for longer, or widen the crop.")
+    return splats, viewpoints
+
+
+def bake_mesh(source: Source, look: Look, effort: Effort) -> tuple[Mesh, Corners, UInt8[np.ndarray, "side side 3"]]:
+    """The mesh, its corners' places in its texture, in texels, and the texture."""
+    model, outdoors = source.model, is_outdoors(source.model.scene)
+    photos = replace(source, looks=[look]).detailed(effort.pixels, _TEXTURE_REACH)
+    lights = [model.looks.of(photo) for photo in LookGroups(model).varied(_SKY_LOOKS)] if outdoors else [look]
+    whole = replace(source, looks=lights, crop=None)
+    views = [whole.render(it.coarse.pinhole.zoomed(_DEPTH_ZOOM)) for it in with_progress(photos, "Rendering depth")]
+    if outdoors:
+        views = [without_false_sky(view) for view in views]
+    mesh = fuse_depth(views, effort.cells, effort.faces, source.crop)
+    corners = unwrap(mesh.in_grid.numpy(), mesh.faces.numpy(), effort.texture)
+    return mesh, corners, bake_texture(mesh, corners, photos, effort.texture)
