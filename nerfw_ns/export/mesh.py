@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int64
 from nerfstudio.data.scene_box import OrientedBox
 from torch import Tensor
@@ -154,15 +153,8 @@ def _vote(views: Sequence[DepthView], points: Tensor, sizes: Tensor) -> tuple[Fl
 
 
 def _facing(view: DepthView) -> Float[Tensor, "height width"]:
-    """The cosine between each ray and its surface's normal. Without it, ground seen at a low angle has no inside.
-
-    Of the steps to a pixel's two neighbours the smaller counts, so that an outline is not taken for a slope.
-    """
-    logs = F.pad(view.distance.log()[None], (1, 1, 1, 1), mode="reflect")[0]
-    down, across = (logs.diff(dim=axis).abs().nan_to_num(0, torch.inf) for axis in (0, 1))
-    steps = torch.hypot(down[1:].minimum(down[:-1])[:, 1:-1], across[:, 1:].minimum(across[:, :-1])[1:-1])
-    slopes = torch.where(view.distance.isfinite() & steps.isfinite(), view.pinhole.focal * steps, 0)
-    return (1 + slopes.square()).rsqrt().clamp(min=MESHING.least_cosine)
+    """The cosine between each ray and its surface's normal. Without it, ground seen at a low angle has no inside."""
+    return (view.normals() * view.pinhole.directions()).sum(-1).abs().clamp(min=MESHING.least_cosine)
 
 
 def _tidied(vertices: np.ndarray, faces: np.ndarray, most_faces: int) -> tuple[np.ndarray, np.ndarray]:

@@ -110,12 +110,13 @@ class Source:
         assert self.photos is not None
         coarse, own = self.render(pinhole), self._as_taken(photo, pinhole)
         picture = undistorted(self.model, photo, self.photos(photo), pinhole.zoomed(BLOCK))
-        trust = trust_in(picture, own.get("transient_alpha", 0 * own["depth"])[..., 0])
+        in_own_look = own["rgb"].movedim(-1, 0).contiguous()
+        trust = trust_in(picture, in_own_look, own.get("transient_alpha", 0 * own["depth"])[..., 0])
         surface = coarse.alpha / 255 if self.bare else own["accumulation"][..., 0]
         if self.crop is not None:
             hidden = coarse.distance.isfinite() & (own["depth"][..., 0] < (1 - _SAME_SURFACE) * coarse.distance)
             trust = trust * ~hidden
-        fine = relit(picture, own["rgb"].movedim(-1, 0).contiguous(), planes_of(coarse), surface, trust, reach)
+        fine = relit(picture, in_own_look, planes_of(coarse), surface, trust, reach)
         return _reference(coarse, fine, trust)
 
     def _as_taken(self, photo: int, pinhole: Pinhole) -> Outputs:

@@ -29,6 +29,11 @@ class RelitSettings:
     """Undistortion leaves so many dark pixels along a photo's edges."""
     occluded: tuple[float, float] = (0.2, 0.5)
     """The trust in a block falls from 1 to 0 between these opacities of the occluders in it or beside it."""
+    suspect: tuple[float, float] = (4.0, 0.1)
+    """Occluders' feet, shadows and far companions are often unmarked. So a block is suspect if the occluders within
+    about the first number of blocks cover the second as a share."""
+    missed: tuple[float, float] = (0.02, 0.06)
+    """The trust in such a block falls from 1 to 0 between these misses of the field."""
 
 
 RELIT = RelitSettings()
@@ -71,11 +76,16 @@ def undistorted(model: WildModel, photo: int, pixels: UInt8[Tensor, "rows column
     return torch.from_numpy(cv2.remap(picture, places.contiguous().numpy(), None, cv2.INTER_CUBIC)).movedim(-1, 0) / 255  # type: ignore[call-overload]
 
 
-def trust_in(photo: Planes, occluders: Float[Tensor, "row column"]) -> Float[Tensor, "row column"]:
-    """For each block of an `undistorted` photo, from 0 to 1."""
-    start, end = RELIT.occluded
-    unmasked = F.avg_pool2d(photo[3:], BLOCK)[0] > 0.99
-    return unmasked * ((end - F.max_pool2d(occluders[None], 3, 1, 1)[0]) / (end - start)).clamp(0, 1)
+def trust_in(photo: Planes, own: Planes, occluders: Float[Tensor, "row column"]) -> Float[Tensor, "row column"]:
+    """For each block of an `undistorted` photo, from 0 to 1. `own` is the field in its look."""
+
+    def doubt(values: Tensor, start: float, end: float) -> Tensor:
+        return ((F.max_pool2d(values[None], 3, 1, 1)[0] - start) / (end - start)).clamp(0, 1)
+
+    means, (reach, share) = F.avg_pool2d(photo, BLOCK), RELIT.suspect
+    suspect, miss = (blurred(occluders, reach) / share).clamp(max=1), means[:3] - own
+    missed = doubt((miss - blurred(miss, reach)).abs().amax(0), *RELIT.missed)
+    return (means[3] > 0.99) * (1 - doubt(occluders, *RELIT.occluded)) * (1 - suspect * missed)
 
 
 def relit(photo: Planes, own: Planes, common: Planes, surface: Tensor, trust: Tensor, reach: float) -> Planes:

@@ -14,12 +14,13 @@ from nerfw_ns.export.references import Reference
 from nerfw_ns.export.splats import DILATION, WIDTHS, Splats, axes_of, in_view, lens_of, project
 from nerfw_ns.kernels.fusion import fused, fusing
 from nerfw_ns.kernels.reference import TorchBackend
+from nerfw_ns.kernels.splatting import BETAS
 from nerfw_ns.rendering.progress import with_progress
 
 
 @dataclass(frozen=True)
 class FittingSettings:
-    seeded: float = 0.4
+    seeded: float = 0.5
     """At most this share of the splats are seeds."""
     splitting: tuple[float, float] = (0.06, 0.6)
     """The stretch of the fit over which splats are split and pruned."""
@@ -47,7 +48,7 @@ class FittingSettings:
 
 
 FITTING = FittingSettings()
-RATES = {"centres": 0.06, "log_sizes": 0.03, "rotations": 0.015, "logits": 0.08, "sh": 0.006, "colours": 0.01}
+RATES = {"centres": 0.04, "log_sizes": 0.04, "rotations": 0.02, "logits": 0.08, "sh": 0.006, "colours": 0.01}
 """A centre moves in units of its seed's size, so that near and far ones settle alike."""
 _SLICES = 200
 """The fit goes in so many slices, each with its share of the steps and of the time."""
@@ -116,8 +117,9 @@ class _Optimizer:
         """A splat is split by how much a shift of its own length would change the loss, over all its views."""
         splats = Splats.of(self.table)
         kept, (longest, axis) = splats.logits[:, 0] > FITTING.faint, splats.log_sizes.max(-1)
-        pull = self.moments[:, 1, :3].sum(-1) / (1 - 0.99 ** self.visits.clamp(min=1))
-        worth = kept * pull.sqrt() * longest.exp() * (self.visits - self.earlier_visits)
+        squares = Splats.of(self.moments[:, 1])
+        scale = (self.visits - self.earlier_visits) * (1 - BETAS[1] ** self.visits.clamp(min=1)).rsqrt()
+        worth = kept * scale * squares.centres.sum(-1).sqrt() * longest.exp()
         count = min(max(0, most - int(kept.sum())) // rounds_left, int((worth > 0).sum()))
         split = torch.zeros_like(kept).index_fill_(0, worth.topk(count).indices, True)
         parents = torch.repeat_interleave(kept.long() + split.long())  # Halves stay side by side, for the cache.

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float, Int64
+from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from nerfw_ns.export.splats import DILATION, HARMONICS, NEAREST, Splats
@@ -24,6 +26,10 @@ class SeedSettings:
     """The radius of the shell of splats that is the sky, in distances of the furthest camera from the centre."""
     size: float = 0.6
     """A seed's standard deviation, as a share of the distance to the next."""
+    thickness: float = 0.3
+    """Of a seed, which lies flat on its surface, as a share of its width."""
+    longest: float = 3.0
+    """On a surface that is seen at a low angle it is longer, by up to this factor."""
     opacity: float = 0.6
     gap: float = 0.4
     """A block needs a seed if more light than this passes those that there are."""
@@ -32,14 +38,14 @@ class SeedSettings:
 
 
 SEEDS = SeedSettings()
-Seeds = Float[Tensor, "splat 7"]
-"""A centre, a size and a colour."""
+Seeds = Float[Tensor, "splat 13"]
+"""A centre, a size, a colour, the surface's normal, and the direction from which it was seen."""
 
 
 def seed_splats(views: Sequence[DepthView], most: int, kernels: TorchBackend, device: torch.device) -> Splats:
     """The closest views go first. Each further one adds seeds only where it sees past those that there are."""
     sky = SEEDS.sky_distance * max(1.0, *(float(view.pinhole.pose[:, 3].norm()) for view in views))
-    seeds = torch.zeros(0, 7)
+    seeds = torch.zeros(0, 13)
     for view in sorted(views, key=lambda it: float(it.distance.clamp(max=sky).log().median()) - math.log(it.pinhole.focal)):  # fmt: skip
         stride = torch.where(view.distance < sky, 1, SEEDS.sky_stride)
         rows, columns = torch.arange(view.pinhole.height)[:, None], torch.arange(view.pinhole.width)
@@ -52,9 +58,14 @@ def seed_splats(views: Sequence[DepthView], most: int, kernels: TorchBackend, de
         thinning = len(seeds) / most
         seeds = seeds[(thinning * torch.arange(most, dtype=torch.float64)).long()]
         seeds[:, 3] *= thinning**0.5
-    centres, sizes, colours = seeds.split([3, 1, 3], -1)
-    unturned, logits = torch.eye(4)[:1].expand(len(seeds), -1), torch.full_like(sizes, SEEDS.opacity).logit()
-    return Splats(centres, sizes.log().expand(-1, 3), unturned, logits, torch.zeros(len(seeds), HARMONICS), colours)
+    centres, sizes, colours, normals, directions = seeds.split([3, 1, 3, 3, 3], -1)
+    across = F.normalize(torch.linalg.cross(normals, directions + 1e-3 * normals.roll(1, -1) * torch.tensor([1, -1, 2])), dim=-1)  # fmt: skip
+    axes = torch.stack([across, torch.linalg.cross(normals, across), normals], -1)
+    rotations = torch.from_numpy(Rotation.from_matrix(axes.numpy()).as_quat()).float().roll(1, -1)
+    length = 1 / (normals * directions).sum(-1, keepdim=True).abs().clamp(min=1 / SEEDS.longest)
+    log_sizes = torch.cat([sizes, length * sizes, SEEDS.thickness * sizes], -1).log()
+    logits = torch.full_like(sizes, SEEDS.opacity).logit()
+    return Splats(centres, log_sizes, rotations, logits, torch.zeros(len(seeds), HARMONICS), colours)
 
 
 def _seeds_at(view: DepthView, pixels: Int64[Tensor, " seed"], size: Float[Tensor, "seed 1"], sky: float) -> Seeds:
@@ -64,7 +75,8 @@ def _seeds_at(view: DepthView, pixels: Int64[Tensor, " seed"], size: Float[Tenso
     centres = torch.where(distance < sky, view.pinhole.pose[:, 3] + directions * distance, sky * directions)
     sizes = size * distance.clamp(max=sky) * (directions @ -view.pinhole.pose[:, 2:3]) / view.pinhole.focal
     colours = view.colours.flatten(0, 1)[pixels, :3] / view.alpha.flatten()[pixels, None]
-    return torch.cat([centres, sizes.clamp(min=1e-7), colours.clamp(max=1)], -1)
+    normals = view.normals().flatten(0, 1)[pixels]
+    return torch.cat([centres, sizes.clamp(min=1e-7), colours.clamp(max=1), normals, directions], -1)
 
 
 def _nearness(seeds: Seeds, pinhole: Pinhole, kernels: TorchBackend, device: torch.device) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median
 from typing import NamedTuple
 
 import torch
@@ -39,8 +40,10 @@ class ViewpointSettings:
     """This share of the home frame is shown whatever it holds."""
     side: int = 48
     """Pixels along a frame that is tried."""
-    fewest_photos: int = 2
+    fewest_photos: int = 3
     """A surface that fewer photos show is unsupported. So is a pixel with neither a surface nor sky."""
+    coarsest: float = 2.0
+    """A photo does not count where its pixels are so many times as large as those of the median photo would be."""
     worse: float = 0.03
     """A place is left out if the unsupported share of its frame is larger than the home view's by this."""
     edge: float = 0.25
@@ -128,7 +131,9 @@ def _unsupported(source: Source, tried: Sequence[DepthView], photos: Sequence[De
     solid = torch.stack([view.distance.isfinite() for view in tried])
     rising = torch.stack([view.pinhole.directions()[..., 2] > 0 for view in tried])
     bad = ~solid & ~(rising & is_outdoors(source.model.scene)) & (not source.bare)
-    bad[solid] = times_seen(torch.cat([view.points() for view in tried]), photos) < SETTINGS.fewest_photos
+    depths = torch.stack([view.distance * -(view.pinhole.directions() @ view.pinhole.pose[:, 2]) for view in tried])
+    coarsest = SETTINGS.coarsest * depths[solid] / median(photo.pinhole.focal for photo in photos)
+    bad[solid] = times_seen(torch.cat([view.points() for view in tried]), photos, coarsest) < SETTINGS.fewest_photos
     return bad
 
 

@@ -64,6 +64,18 @@ class DepthView(NamedTuple):
         distance, directions = self.distance[::stride, ::stride], self.pinhole.directions()[::stride, ::stride]
         return (self.pinhole.pose[:, 3] + directions * distance[..., None])[distance.isfinite()]
 
+    def normals(self) -> Float[Tensor, "height width 3"]:
+        """Where there is no surface, they face the camera.
+
+        Of the steps to a pixel's two neighbours the smaller counts, so that an outline is not taken for a slope.
+        """
+        logs, directions = F.pad(self.distance.log()[None], (1, 1, 1, 1), mode="reflect")[0], self.pinhole.directions()
+        steps = (logs[1:-1].diff(dim=1).unfold(1, 2, 1), logs[:, 1:-1].diff(dim=0).unfold(0, 2, 1))
+        across, down = (two.where(two[..., :1].abs() < two[..., 1:].abs().nan_to_num(torch.inf), two.flip(-1))[..., :1] for two in steps)  # fmt: skip
+        right, up, _, _ = self.pinhole.pose.unbind(-1)
+        slope = self.pinhole.focal * (across.nan_to_num(0, 0, 0) * right - down.nan_to_num(0, 0, 0) * up)
+        return F.normalize(slope - directions * (1 + (slope * directions).sum(-1, keepdim=True)), dim=-1)
+
     def look_up(self, points: Float[Tensor, "point 3"]) -> tuple[Int64[Tensor, " inside"], Tensor, Tensor, Tensor]:
         """The points that are in the frame, how far each lies before the surface, and its pixel's size and number."""
         (_, focal, width, height), (x, y, depth) = self.pinhole, self.pinhole.project(points)
@@ -74,11 +86,15 @@ class DepthView(NamedTuple):
         return inside, self.distance.flatten()[at] - depth * (1 + slope * slope).sqrt(), depth / focal, at
 
 
-def times_seen(points: Float[Tensor, "point 3"], views: Sequence[DepthView]) -> Float[Tensor, " point"]:
+def times_seen(
+    points: Float[Tensor, "point 3"], views: Sequence[DepthView], coarsest: Float[Tensor, " point"] | None = None
+) -> Float[Tensor, " point"]:
+    """A view does not count for a point at which its pixels are larger than `coarsest`."""
     counts = torch.zeros(len(points))
     for view in views:
         inside, ahead, pixel, _ = view.look_up(points)
-        counts[inside] += ahead > -_TOLERANCE * pixel * max(1.0, view.pinhole.focal / _WIDE_FOCAL)
+        seen = ahead > -_TOLERANCE * pixel * max(1.0, view.pinhole.focal / _WIDE_FOCAL)
+        counts[inside] += seen if coarsest is None else seen & (pixel < coarsest[inside])
     return counts
 
 
