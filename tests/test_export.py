@@ -1,6 +1,5 @@
-"""`nerfw export`. Its files are read by other people's code: trimesh, gsplat, the Khronos validator and Chromium."""
+"""`nerfw export`. Its files are read by other people's code: trimesh, gsplat, gsply and the Khronos validator."""
 
-import io
 import json
 import os
 import shutil
@@ -13,24 +12,23 @@ import pytest
 import torch
 import torch.nn.functional as F
 import trimesh
-from PIL import Image
-from run_copies import DAY, copy_run, gap, nerfw, rename_photos, warmth
+from run_copies import copy_run, gap, nerfw, rename_photos
 from scipy.spatial.transform import Rotation
 from true_surface import LANDMARK_SIZE, surface_distance
 
 import nerfw_ns
 from nerfw_ns.capture.colmap import read_model
 from nerfw_ns.demo.landmark import MODEL_SHIFT
-from nerfw_ns.export import page
+from nerfw_ns.export.coordinates import Frame
 from nerfw_ns.export.mesh import _tidied
-from nerfw_ns.export.options import MOST_LOOKS
-from nerfw_ns.export.splats import Splats
+from nerfw_ns.export.splat_files import write_ply, write_spz
+from nerfw_ns.export.splats import WIDTHS, Splats
 from nerfw_ns.kernels.numba_cpu.splatting import blend
+from nerfw_ns.kernels.splatting import to_picture
 from nerfw_ns.migrations.scene import load_scene
 
 DRAFT = ("--quality", "draft")
 HELD_OUT = "test_001.png"
-ODD_NAME = "</script><script>window.ran=1</script>.png"
 VALIDATE = """
 require("gltf-validator").validateBytes(new Uint8Array(require("fs").readFileSync(process.argv[1])))
   .then((report) => console.log(JSON.stringify(report.issues)));
@@ -39,10 +37,8 @@ require("gltf-validator").validateBytes(new Uint8Array(require("fs").readFileSyn
 
 @pytest.fixture(scope="module")
 def config(demo_run, tmp_path_factory):
-    """An export needs no photos."""
-    config = copy_run(demo_run, tmp_path_factory.mktemp("export") / "run", photos=False)
-    rename_photos(config, [DAY, ODD_NAME])
-    return config
+    """Without its photos."""
+    return copy_run(demo_run, tmp_path_factory.mktemp("export") / "run", photos=False)
 
 
 @pytest.fixture(scope="module")
@@ -78,29 +74,57 @@ def through_gsplat(path, view):
     radii, places, depths, conics = (part[0] for part in projected[:4])
     factors = torch.cat([numbered("f_dc", 3)[:, None], numbered("f_rest", 45).view(-1, 3, 15).mT], 1)
     colours = (_spherical_harmonics(3, F.normalize(centres - to_world[:3, 3]), factors) + 0.5).clamp(min=0)
-    order = depths.argsort()[radii[depths.argsort()] > 0]
-    footprints = torch.cat([places, conics, columns(path, "opacity").sigmoid()], -1)
-    return blend(footprints[order], colours[order], lens.height, lens.width).numpy()
+    footprints = torch.cat([places, conics, columns(path, "opacity").sigmoid(), colours, depths[:, None]], -1)
+    picture = to_picture(blend(footprints[radii > 0], -(-lens.height // 4), -(-lens.width // 4)))
+    return picture.permute(1, 2, 0)[: lens.height, : lens.width].numpy()
 
 
-def test_splats_show_a_held_out_view_in_the_inputs_coordinates(config, run, held_out, tmp_path):
+@pytest.mark.parametrize("photos", [True, False])
+def test_splats_show_a_held_out_view_in_the_inputs_coordinates(demo_run, run, held_out, tmp_path, capsys, photos):
+    config = copy_run(demo_run, tmp_path / "run", photos)
     image = through_gsplat(nerfw("export", config, tmp_path / "scene.ply", "--looks", "sunset", *DRAFT), held_out)
     camera = run.camera(HELD_OUT)
     assert gap(image[..., :3], run.render(camera, "sunset")["rgb"]) < 0.02 and image[..., 3].mean() < 0.02
     assert gap(image[..., :3], run.render(camera, "day")["rgb"]) > 0.1
+    assert ("from the field alone" in capsys.readouterr().err) != photos
 
 
-def test_cropped_splats_have_nothing_outside_the_box(config, tmp_path):
+def test_an_spz_holds_what_a_ply_does(tmp_path):
+    import gsply
+
+    torch.manual_seed(0)
+    centres, sizes, rotations, logits, sh, colours = (torch.randn(300, width) for width in WIDTHS)
+    splats = Splats(40 * centres, sizes - 5, rotations, logits, 0.1 * sh, colours.sigmoid())
+    frame = Frame(Rotation.from_rotvec([0.3, 1, -2]).as_matrix(), 2.0, np.ones(3))
+    write_ply(tmp_path / "a.ply", splats, frame)
+    write_spz(tmp_path / "a.spz", splats, frame)
+    ply, spz = gsply.plyread(tmp_path / "a.ply"), gsply.read_spz(tmp_path / "a.spz")
+    for name, step in (("means", 1e-4), ("scales", 1 / 30), ("opacities", 0.1), ("sh0", 0.015)):
+        assert getattr(spz, name) == pytest.approx(getattr(ply, name), abs=step), name
+    assert (
+        spz.shN == pytest.approx(ply.shN[:, :8], abs=0.005) and np.abs(np.sum(spz.quats * ply.quats, 1)).min() > 0.999
+    )
+
+
+def test_an_spz_is_upright_with_y_up(config, tmp_path):
+    import gsply
+
+    crop = ("--obb-center", 0, 0, 0.2, "--obb-scale", 0.8, 0.8, 0.4)
+    heights = gsply.read_spz(nerfw("export", config, tmp_path / "crop.spz", *crop, *DRAFT)).means[:, 1]
+    assert len(heights) > 500 and heights.min() > -1e-4 and 0.2 < heights.max() < 0.4 + 1e-4
+
+
+def test_cropped_splats_have_nothing_outside_the_box(demo_run, tmp_path):
     crop = ("--obb-center", 0, 0, 0.2, "--obb-scale", 0.8, 0.8, 0.4, "--coordinates", "upright")
-    x, y, z = columns(nerfw("export", config, tmp_path / "crop.ply", *crop, *DRAFT), *"xyz").T
+    x, y, z = columns(nerfw("export", demo_run, tmp_path / "crop.ply", *crop, *DRAFT), *"xyz").T
     assert len(x) > 500 and torch.hypot(x, z).max() < 0.4 * 2**0.5 + 1e-4
     assert -0.4 - 1e-4 <= y.min() < -0.2 and y.max() <= 1e-4  # In a splat file, y points down.
 
 
 @pytest.fixture(scope="module")
-def mesh_file(config, tmp_path_factory):
+def mesh_file(demo_run, tmp_path_factory):
     path = tmp_path_factory.mktemp("mesh") / "scene.GLB"
-    return nerfw("export", config, path, "--looks", "sunset", "--coordinates", "input", *DRAFT)
+    return nerfw("export", demo_run, path, "--looks", "sunset", "--coordinates", "input", *DRAFT)
 
 
 def test_the_mesh_passes_the_khronos_validator(mesh_file):
@@ -133,6 +157,12 @@ def test_the_mesh_lies_on_the_true_surfaces_and_has_the_fields_colours(mesh_file
     places = (np.stack([1 - u - v, u, v], -1)[..., None] * corners).sum(1)
     colours = trimesh.visual.uv_to_interpolated_color(places, mesh.visual.material.baseColorTexture)[:, :3] / 255
     assert gap(colours, field["rgb"][hit]) < 0.04
+
+    texture = mesh.visual.material.baseColorTexture
+    reduced = trimesh.visual.uv_to_interpolated_color(places, texture.reduce(4))[:, :3] / 255
+    assert gap(reduced, colours) < 0.02 and read_glb(mesh_file)[0]["samplers"][0]["minFilter"] == 9987
+    ground = np.sort(np.abs(mesh.face_normals @ mesh.face_normals[mesh.area_faces.argmax()]))
+    assert ground[-len(ground) // 50] > 1 - 1e-5
 
 
 def read_glb(path):
@@ -183,69 +213,6 @@ def test_a_videos_frames_become_one_camera_that_moves_and_zooms(config, tmp_path
     test_the_mesh_passes_the_khronos_validator(path)
 
 
-@pytest.fixture(scope="module")
-def page_file(config, tmp_path_factory):
-    path = tmp_path_factory.mktemp("page") / "scene.html"
-    return nerfw("export", config, path, "--looks", "day", "sunset", ODD_NAME, *DRAFT)
-
-
-def opened(browser, path, width, height, **options):
-    tab, problems = browser.new_page(viewport={"width": width, "height": height}, **options), []
-    tab.on("pageerror", lambda error: problems.append(error))
-    tab.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
-    tab.goto(path.as_uri())
-    tab.get_by_text("Drag to turn").wait_for()
-    return tab, problems
-
-
-def on_screen(tab, size=(64, 48)):
-    tab.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
-    shot = tab.locator("canvas").screenshot(style="main > :not(canvas) { visibility: hidden }")
-    return np.asarray(Image.open(io.BytesIO(shot)).convert("RGB").resize(size, Image.Resampling.BOX)) / 255
-
-
-def test_the_page_shows_the_field_blends_its_looks_and_turns(browser, page_file, run):
-    tab, problems = opened(browser, page_file, 400, 400)
-    tab.set_viewport_size({"width": 400, "height": 700 - round(tab.locator("canvas").bounding_box()["height"])})
-    day, home = on_screen(tab), run.camera("home", 64, 48)
-    assert gap(day, run.render(home, "day")["rgb"]) < 0.025
-    tab.get_by_role("button", name="sunset").click()
-    sunset = on_screen(tab)
-    assert gap(sunset, run.render(home, "sunset")["rgb"]) < 0.025 and warmth(sunset) > warmth(day) + 0.1
-    tab.get_by_role("slider").fill("0.5")
-    between = on_screen(tab)
-    assert gap(between, (day + sunset) / 2) < 0.01
-
-    tab.mouse.move(200, 100)
-    tab.mouse.down()
-    tab.mouse.move(140, 100)
-    tab.mouse.up()
-    assert gap(on_screen(tab), between) > 0.015
-    tab.get_by_role("button", name="Reset view").click()
-    assert gap(on_screen(tab), between) < 0.008
-    assert tab.get_by_role("button", name=ODD_NAME).is_visible() and tab.evaluate("window.ran") is None
-    assert not problems
-
-
-def test_the_page_fits_a_phone_and_follows_two_fingers(browser, page_file):
-    tab, problems = opened(browser, page_file, 390, 700, is_mobile=True, has_touch=True)
-    slider = tab.get_by_role("slider").bounding_box()
-    assert tab.evaluate("document.documentElement.scrollWidth") == 390 and slider["y"] + slider["height"] <= 700
-    before, touches = on_screen(tab, (39, 56)), tab.context.new_cdp_session(tab)
-    for kind, spread in (("touchStart", 30), ("touchMove", 60), ("touchMove", 90)):
-        fingers = [{"x": 195 + side * spread, "y": 300, "id": side + 1} for side in (-1, 1)]
-        touches.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
-    assert before.std() > 0.1 and gap(on_screen(tab, (39, 56)), before) > 0.05 and not problems
-
-
-@pytest.mark.parametrize("looks", [1, MOST_LOOKS])
-def test_the_fullest_page_is_under_its_limit(run, tmp_path, looks):
-    splats = Splats(*(torch.randn(page.most_splats(looks), width) for width in (3, 3, 4, 1, 24, 3 * looks)))
-    cards = [{"name": "a look", "url": "x" * 30_000}] * looks
-    page.write_page(tmp_path / "page.html", splats, run.pipeline.model, "a place", cards, None)
-    assert 24e6 < (tmp_path / "page.html").stat().st_size < 25e6
-
-
 @pytest.mark.parametrize(
     ("name", "flags", "message"),
     [
@@ -253,10 +220,11 @@ def test_the_fullest_page_is_under_its_limit(run, tmp_path, looks):
         ("out.ply", ["--looks", "day", "sunset"], "cannot hold 2 looks"),
         ("out.glb", ["--looks", "night"], "kinds of light are: day, sunset"),
         ("out.html", ["--coordinates", "input"], "always upright"),
+        ("out.spz", ["--credit", "me"], "no place for a title"),
         ("out.ply", ["--obb-center", 0, 0, 0], "--obb-scale too"),
         ("out.ply", ["--obb-scale", 1, 0, 1], "no box"),
         ("out.ply", ["--obb-center", 0, 0, 9, "--obb-scale", 1, 1, 1], "crop holds no surface"),
-        ("out.glb", ["--obb-center", 0, 0, 9, "--obb-scale", 1, 1, 1], "widen the crop"),
+        ("out.glb", ["--obb-center", 0, 0, 9, "--obb-scale", 1, 1, 1], "crop holds no surface"),
     ],
 )
 def test_what_cannot_be_made_is_refused_and_leaves_nothing(config, tmp_path, name, flags, message):

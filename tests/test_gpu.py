@@ -5,13 +5,15 @@ import importlib.util
 import kernel_cases
 import pytest
 import torch
+from test_splatting import check_blend
 from training import command, config_for
 
+import nerfw_ns
 from nerfw_ns.engine.checkpoints import find_checkpoint, unpack_model
 from nerfw_ns.engine.runs import open_run, train
 from nerfw_ns.kernels.check import Sizes, compare
 from nerfw_ns.kernels.layout import GridLayout
-from nerfw_ns.kernels.select import select_backend
+from nerfw_ns.kernels.select import select_backend, splatting_kernels
 from nerfw_ns.presets import nerfw_config, paper_config
 from nerfw_ns.storage import load_file
 
@@ -85,6 +87,14 @@ def test_a_run_learns_within_8_gb_and_renders_the_same_on_a_cpu(demo_scene, tmp_
     _, checkpoint = find_checkpoint(run.parent / "nerfstudio_models", None)
     unpack_model(on_cpu.model, load_file(checkpoint)["pipeline"], checkpoint)
     assert (on_gpu.render_photo(0)["rgb"].cpu() - on_cpu.render_photo(0)["rgb"]).abs().mean() < 0.5 / 255
+
+
+def test_splats_are_fitted_on_the_gpu(demo_run, tmp_path):
+    kernels, device = splatting_kernels(CUDA)
+    assert device == CUDA
+    check_blend(kernels.blend, device=CUDA)
+    nerfw_ns.open_run(demo_run).export(tmp_path / "scene.ply", quality="draft")
+    assert (tmp_path / "scene.ply").stat().st_size > 1e6
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA GPUs")

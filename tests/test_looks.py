@@ -8,6 +8,7 @@ from run_copies import DAY, DUSK, copy_run, nerfw, rename_photos, warmth
 from tiny_runs import tiny_run
 
 import nerfw_ns
+from nerfw_ns.rendering.look_groups import _under_the_sky
 
 
 @pytest.fixture
@@ -38,6 +39,24 @@ def test_a_look_with_a_black_sky_is_night(config):
     run = nerfw_ns.open_run(config)
     run.pipeline.model.looks.codes.data[7, -7:-4] -= 8  # The camera's gain.
     assert run.look_groups()["night"] == ["train_007.png"]
+
+
+@pytest.mark.parametrize(
+    ("word", "sky", "horizon", "dim", "bright"),
+    [
+        ("day", (75, -3, -20), (85, -3, -12), (22, 0, 5), (45, 0, 6)),
+        ("dusk", (70, -3, -23), (75, -3, -18), (26, 8, 20), (35, -2, -2)),  # Lamps in the recesses.
+        ("day", (70, -3, -23), (80, -3, -15), (22, -1, 2), (58, 1, 14)),  # The sun, on what is bright anyway.
+        ("sunset", (68, -2, -9), (70, 11, 18), (15, 0, 3), (30, 0, 4)),  # A pink horizon under a grey sky.
+        ("sunset", (88, 0, -1), (90, 0, 0), (25, 6, 18), (48, 8, 26)),  # Golden light under a white sky.
+        ("overcast", (88, 3, 4), (90, 3, 4), (24, 4, 10), (46, 4, 11)),  # A warm white balance.
+    ],
+)
+def test_the_light_on_the_place_counts_as_well_as_the_sky(word, sky, horizon, dim, bright):
+    usual = [(88, -2, -3)] * 100 + [(22, 0, 5)] * 50 + [(45, 0, 6)] * 50
+    looks = torch.tensor([usual] * 6 + [[sky] * 90 + [horizon] * 10 + [dim] * 50 + [bright] * 50]).float()
+    fits = _under_the_sky(looks[:, :100], looks[:, 100:])
+    assert [max(fits, key=lambda name: fits[name][photo]) for photo in (0, 6)] == ["overcast", word]
 
 
 def test_a_tour_visits_every_weather_even_if_one_has_nearly_all_the_photos(config):

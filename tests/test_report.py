@@ -1,7 +1,9 @@
 """`nerfw report`"""
 
 import json
+import shlex
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,10 +14,11 @@ from training import TINY, config_for
 
 from nerfw_ns.engine.runs import open_run, train
 from nerfw_ns.report import charts
+from nerfw_ns.report.closeups import Comparison, good_side
 from nerfw_ns.report.coverage import is_thin
 from nerfw_ns.report.misfits import disagreeing_photos
-from nerfw_ns.report.photo_checks import check_photo
-from nerfw_ns.report.verdict import LIMITS, gain_by_doubling
+from nerfw_ns.report.photo_checks import CAUSES, check_photo
+from nerfw_ns.report.verdict import LIMITS, Findings, advice, gain_by_doubling, next_command
 
 
 class Page(HTMLParser):
@@ -55,10 +58,15 @@ def test_report_without_photos_keeps_names_as_text(demo_run, tmp_path):
     assert "Not scored" in "".join(page.texts) and "thumbnails stand in" in "".join(page.texts)
 
 
-def test_report_of_plain_nerf_that_is_barely_trained(demo_scene, tmp_path):
+def test_report_of_plain_nerf_that_is_barely_trained(demo_scene, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     config = config_for(demo_scene, tmp_path, steps=3, rays=64, use_transient=False, use_appearance=False, **TINY)
     page = Page(nerfw("report", train(config), tmp_path / "report.html", "--num-photos", 1))
     assert "This run is poor." in page.texts and "Train for longer" in "".join(page.texts)
+    (command,) = [shlex.split(text) for text in page.texts if text.startswith("ns-train")]
+    assert command[:3] == ["ns-train", "nerfw", "--load-dir"] and (tmp_path / command[3]).samefile(
+        config.get_base_dir()
+    )
     assert "static" in page.texts and "β" not in page.texts
     assert "no transient field" in "".join(page.texts) and "no appearance codes" in "".join(page.texts)
 
@@ -76,10 +84,19 @@ def test_a_good_run_says_so_on_a_phone_with_no_local_path_and_despite_a_damaged_
     tab = browser.new_page(viewport={"width": 390, "height": 800})
     tab.goto(report.as_uri())
     text = tab.locator("body").inner_text()
-    assert tab.locator("h2").first.inner_text() == "This run is good." and "nearest training photo" in text
+    assert (
+        tab.locator("h2").first.inner_text() == "This run is good in pictures up to 96 px long."
+        and "nearest training photo" in text
+    )
     assert "“cut” is left out" in text and " /" not in text.replace(" // ", "")
     assert tab.evaluate("document.documentElement.scrollWidth") <= 390
-    assert min(picture.bounding_box()["width"] for picture in tab.locator("figure > :first-child").all()) >= 100
+    assert (
+        min(picture.bounding_box()["width"] for picture in tab.locator(":not(.crops) > figure > :first-child").all())
+        >= 100
+    )
+    for crop in tab.locator(".crops img, .scroll img").all():
+        assert crop.evaluate("it => it.width == it.naturalWidth")
+    assert shlex.split(tab.locator("code").inner_text())[0] in ("nerfw", "ns-train") and "In the run's folder" in text
 
 
 @pytest.mark.parametrize(
@@ -88,12 +105,30 @@ def test_a_good_run_says_so_on_a_phone_with_no_local_path_and_despite_a_damaged_
         ("pose", lambda photo: np.roll(photo, 5, 1)),
         ("unrelated", lambda photo: np.random.default_rng(0).integers(0, 255, photo.shape, np.uint8)),
         ("light", lambda photo: (photo * (1, 0.5, 0.7)).astype(np.uint8)),
+        ("missing", lambda photo: np.where((np.arange(photo.shape[1]) // 2 == 20)[:, None], 0, photo).astype(np.uint8)),
         ("blur", lambda photo: np.array(Image.fromarray(photo).filter(ImageFilter.GaussianBlur(3)))),
     ],
 )
 def test_the_cause_of_a_bad_photo(pipeline, demo_scene, cause, spoil):
     photo = spoil(np.array(Image.open(demo_scene / "clean" / DAY).convert("RGB")))
     assert check_photo(pipeline.model, 0, torch.from_numpy(photo))._replace(occluded=0).cause(thin_share=0) == cause
+
+
+def test_a_blurred_render_is_good_only_when_it_is_small_and_a_crowd_does_not_count(real_data):
+    photo = Image.open(next(iter(sorted((real_data / "captures" / "south-building").rglob("images/*")))))
+    sharp, soft, softer = (torch.tensor(np.array(photo.filter(ImageFilter.GaussianBlur(by)))) for by in (0, 1.5, 3))
+    crowded = sharp.clone()
+    crowded[-150:, 400:] = torch.randint(255, crowded[-150:, 400:].shape)
+    sides = [good_side([Comparison(crowded, render)]) for render in (sharp, soft, softer)]
+    assert max(photo.size) == sides[0] > sides[1] > sides[2] and good_side([Comparison(sharp, sharp.flip(1))]) is None
+    assert Comparison(sharp, soft).crop(True).photo.shape == (256, 256, 3)
+
+
+@pytest.mark.parametrize("gain", [None, 0.1, 2.0])
+def test_more_training_is_advised_only_if_it_had_not_levelled_off(gain):
+    found = Findings(22, 0.7, 15, gain, 0.0, [], 800, 400, 1)
+    said = " ".join([*advice(found), *next_command(found, "nerfw", Path("run"), 2), *CAUSES.values()]).lower()
+    assert any(words in said for words in ("for longer", "further", "more training")) == (gain != 0.1)
 
 
 def test_a_photo_that_its_neighbours_contradict_is_named_and_no_other(pipeline):

@@ -20,6 +20,7 @@ KERNELS = {
     *("encode_forward", "encode_table_gradient", "encode_position_gradient", "composite_forward", "composite_backward"),
     *("integrate_forward", "integrate_backward", "proposal_shares", "cut_intervals"),
     *("proposal_loss_forward", "proposal_loss_backward", "update_touched", "rowwise"),
+    *("blend_forward", "blend_backward"),
 }
 
 
@@ -62,6 +63,7 @@ def compile_all(cache, capability, rays, samples, bins, hidden, features, half, 
             with fusing(backend.compiler):
                 fused, _ = _of_every_kind(summed[:, :1].expand(-1, 3) * 1, jitter.long(), table=rows)
         (loss + static.sum() + fused.sum()).backward()
+        backend.blend(torch.rand(rays, 10, requires_grad=True), rays, samples).sum().backward()
         backend.update_touched(Touched(*torch.ones(4, 64)), *torch.ones(3), 0.1, 0.01, 1e-15, 1e-8)
     return built
 
@@ -73,7 +75,7 @@ def compiled(*arguments):
         assert f".target sm_{arguments[1]}" in ptx
         # The sine in `_of_every_kind` reduces a huge angle in float64.
         assert ".f64" not in ptx or name == "rowwise", f"{name} computes in float64"
-        scatters = name in ("encode_table_gradient", "proposal_loss_backward", "rowwise")
+        scatters = name in ("encode_table_gradient", "proposal_loss_backward", "rowwise", "blend_backward")
         assert bool(re.search(r"(atom|red)\.global\S*\.add\S*\.f32", ptx)) == scatters, name
     return built
 

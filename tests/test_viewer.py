@@ -183,11 +183,38 @@ def test_panel_on_a_run_without_its_photos(browser, demo_run, tmp_path):
         tile = page.locator("button:has(img)").nth(1)
         tile.click()
         expect(tab.field("Look")).to_have_value(tile.get_attribute("title"))
+        expect(page.locator("button[aria-pressed=true]:has(img)")).to_have_attribute(
+            "title", tile.get_attribute("title")
+        )
         page.get_by_role("button", name="Go to photo").click()
         tab.frame(lambda frame: gap(frame, between) > 0.03)
 
+        tab.choose("Look", "default")
         tab.choose("Show", "photo: transient")
+        expect(tab.field("Look")).to_have_value(re.compile(r"\.png$"))
+        tab.choose("Kind of light", "most crowded photos")
+        expect(page.locator("button:has(img)").first).to_have_attribute("aria-pressed", "true")
         tab.frame(lambda frame: (frame > 0.9).all(-1).mean() > 0.3)  # Passers-by on white.
+
+        page.get_by_role("button", name="Generate Command").first.click()
+        page.get_by_role("button", name="Replace").click()
+        page.get_by_role("dialog").get_by_text("layer on the screen is not part of it").wait_for()
+        tab.command()
+
+        tab.choose("Look", "sunset")
+        expect(tab.field("Show")).to_have_value("free view")
+        page.get_by_text("Export", exact=True).click()
+        page.get_by_role("button", name="Mesh", exact=True).click()
+        assert tab.command()[1:] == [
+            "export",
+            "--load-config",
+            str(config),
+            "--looks",
+            "sunset",
+            "--output-path",
+            "exports/scene.glb",
+        ]
+        assert "only supported" not in page.locator("body").inner_text()
 
         tab.choose("Second look", ODD_NAME)
         page.locator("img + div").get_by_text(ODD_NAME, exact=True).wait_for()

@@ -9,19 +9,24 @@ from unittest.mock import MagicMock, Mock
 
 import pytest
 import torch
+import tyro
 import viser
 from nerfstudio.configs.base_config import ViewerConfig
+from nerfstudio.data.scene_box import OrientedBox
 from nerfstudio.viewer.render_panel import CameraPath
 from nerfstudio.viewer.viewer import Viewer
 from run_copies import DUSK, camera_path
 
+from nerfw_ns.cli.export import Export
 from nerfw_ns.engine.runs import open_run
 from nerfw_ns.errors import InputError
+from nerfw_ns.host.viewer import crop_flags, show_crop
 from nerfw_ns.models.exports import on_surfaces
-from nerfw_ns.rendering.looks import LookBook
+from nerfw_ns.rendering.looks import LookBook, LookMix
 from nerfw_ns.rendering.orbit import Orbit
 from nerfw_ns.rendering.views import ViewRenderer, rays_of, shrunk_into
 from nerfw_ns.viewer.controls import Controls
+from nerfw_ns.viewer.exporting import export_command
 from nerfw_ns.viewer.frames import Choice, Frames
 
 
@@ -155,6 +160,26 @@ def test_a_loaded_path_is_saved_again_with_all_that_it_had(pipeline, demo_run, t
     assert all(again["crop"][key] == pytest.approx(value, abs=1e-6) for key, value in (crop | colour).items())
     for before, after in zip(keyframes, again["keyframes"], strict=True):
         assert after["matrix"] == pytest.approx(before["matrix"], abs=1e-5) and after["fov"] == 41
+
+
+def test_the_export_command_has_the_blend_and_the_crop_on_the_screen(pipeline, tmp_path):
+    viewer = Viewer(ViewerConfig(websocket_host="127.0.0.1"), tmp_path / "log", tmp_path, pipeline, train_lock=Lock())
+    try:
+        book, mix = LookBook(pipeline.model, tmp_path), LookMix(DUSK, "day", 0.3, (0.0, 1.0))
+        assert crop_flags(viewer.control_panel) == []
+        show_crop(
+            viewer.control_panel, {"crop_center": [-1e-5, -0.5, 0], "crop_scale": [1, 2, 3], "crop_rot": [0, 0, 1]}
+        )
+        command = export_command(book, mix, ".html", crop_flags(viewer.control_panel))
+        given = tyro.cli(Export, args=[*map(str, command[2:])])
+        crop, shown = (
+            OrientedBox.from_params(given.obb_center, given.obb_rotation, given.obb_scale),
+            viewer.control_panel.crop_obb,
+        )
+    finally:
+        viewer.viser_server.stop()
+    assert book.find(given.looks[0]).equal(book.mix(mix)) and given.looks[1:] == tuple(book.words())
+    assert all(getattr(crop, part).float().allclose(getattr(shown, part).float(), atol=1e-4) for part in "RTS")
 
 
 def test_menus_stay_short_with_3000_photos(pipeline, tmp_path):

@@ -48,13 +48,14 @@ def unwrap(vertices: Float[np.ndarray, "vertex 3"], faces: Int[np.ndarray, "face
 def caster_of(triangles: Float[np.ndarray, "face 3 3"]) -> Any:
     import open3d as o3d
 
-    caster = o3d.t.geometry.RaycastingScene()
-    caster.add_triangles(triangles.reshape(-1, 3).astype(np.float32), np.arange(triangles.size // 3, dtype=np.uint32).reshape(-1, 3))  # fmt: skip
+    caster, vertices = o3d.t.geometry.RaycastingScene(), triangles.reshape(-1, 3).astype(np.float32)
+    faces = np.arange(len(vertices), dtype=np.uint32).reshape(-1, 3)
+    caster.add_triangles(o3d.core.Tensor(vertices), o3d.core.Tensor(faces))
     return caster
 
 
 def faces_at(caster: Any, places: Float[np.ndarray, "place 2"]) -> tuple[Int[np.ndarray, " place"], np.ndarray]:
-    """Of faces that lie flat, between heights 0 and 1: the uppermost at each place or −1, and two barycentric shares."""
+    """The uppermost face at each place or −1, and two barycentric shares. The faces lie between heights 0 and 1."""
     rays = np.empty((len(places), 6), np.float32)
     rays[:, :2], rays[:, 2:] = places, (2, 0, 0, -1)
     hits = caster.cast_rays(rays)

@@ -11,6 +11,7 @@ from jaxtyping import UInt8
 
 from nerfw_ns.errors import InputError
 from nerfw_ns.export.atlas import Corners, unwrap
+from nerfw_ns.export.level_ground import with_level_ground
 from nerfw_ns.export.mesh import Mesh, fuse_depth
 from nerfw_ns.export.options import Effort
 from nerfw_ns.export.references import Source, within
@@ -67,6 +68,6 @@ def bake_mesh(source: Source, look: Look, effort: Effort) -> tuple[Mesh, Corners
     views = [whole.render(it.coarse.pinhole.zoomed(_DEPTH_ZOOM)) for it in with_progress(photos, "Rendering depth")]
     if outdoors:
         views = [without_false_sky(view) for view in views]
-    mesh = fuse_depth(views, effort.cells, effort.faces, source.crop)
+    mesh = with_level_ground(fuse_depth(views, effort.cells, effort.faces, source.crop), model)
     corners = unwrap(mesh.in_grid.numpy(), mesh.faces.numpy(), effort.texture)
     return mesh, corners, bake_texture(mesh, corners, photos, effort.texture)

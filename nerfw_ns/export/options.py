@@ -40,7 +40,9 @@ QUALITIES: dict[Quality, Effort] = {
 }
 
 
-def check_export(path: Path, looks: int, coordinates: Coordinates | None, quality: Quality, worded: bool = False) -> str:
+def check_export(
+    path: Path, looks: int, coordinates: Coordinates | None, quality: Quality, worded: bool = False
+) -> str:
     """The kind of file, as a suffix in lower case. It is `worded` if it is to have a title or a credit."""
     kind = path.suffix.lower()
     if kind not in (".html", ".ply", ".spz", ".glb"):

@@ -48,7 +48,8 @@ def block_pinhole(model: WildModel, photo: int, most_pixels: int) -> Pinhole:
     if model.poses is not None:
         with torch.no_grad():
             correction = model.poses.corrections(torch.tensor([photo], device=model.device), None)
-            origins, axes = model.poses(*(part.to(model.device) for part in (pose[:, 3:].T.expand(3, 3), pose[:, :3].T)), correction)  # fmt: skip
+            rows = pose.T.to(model.device)
+            origins, axes = model.poses(rows[3:].expand(3, 3), rows[:3], correction)
         pose = torch.cat([axes, origins[:1]]).T.cpu()
     sides = (float(camera.width), float(camera.height * camera.fx / camera.fy))
     width, height = (min(side, 2 * RELIT.widest * focal) for side in sides)
@@ -60,7 +61,8 @@ def places_in_photo(model: WildModel, photo: int, pinhole: Pinhole) -> Float[Ten
     """Where the photo shows each pixel of a pinhole at its place, as shares of its width and height."""
     knots = (torch.linspace(-1, 1, _KNOTS) * (side - 1) / 2 / pinhole.focal for side in (pinhole.width, pinhole.height))
     x, y = torch.meshgrid(*knots, indexing="xy")
-    places = view_of(model.scene.camera(photo), 1, 1).lens.project(torch.stack([x, -y, -torch.ones_like(x)], -1).view(-1, 3).numpy())  # fmt: skip
+    rays = torch.stack([x, -y, -torch.ones_like(x)], -1).view(-1, 3)
+    places = view_of(model.scene.camera(photo), 1, 1).lens.project(rays.numpy())
     planes = torch.from_numpy(places).float().nan_to_num(-1).T.reshape(1, 2, _KNOTS, _KNOTS)
     return F.interpolate(planes, (pinhole.height, pinhole.width), mode="bilinear", align_corners=True)[0].movedim(0, -1)
 

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -51,7 +52,7 @@ def write_spz(path: Path, splats: Splats, frame: Frame) -> None:
     gsply.write_spz(path, gsply.GSData.from_arrays(**given, format="ply"), fractional_bits=bits)
 
 
-def _in_frame(splats: Splats, frame: Frame) -> dict[str, np.ndarray]:
+def _in_frame(splats: Splats, frame: Frame) -> dict[str, Any]:
     """The numbers that both formats store, under gsply's names."""
     directions = F.normalize(torch.randn(64, 3, generator=torch.Generator().manual_seed(0)).double(), dim=-1)
     turned = harmonics(directions @ torch.from_numpy(frame.rotation).T)

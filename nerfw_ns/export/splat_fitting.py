@@ -64,7 +64,7 @@ def fit_splats(
     kernels: TorchBackend,
     device: torch.device,
 ) -> Splats:
-    """At most `most` splats that show the views in their first look, after `steps` or `seconds`, whichever are first."""
+    """At most `most` splats that show the views in their first look, after `steps`, or `seconds` if sooner."""
     random, optimizer = torch.Generator().manual_seed(0), _Optimizer(seeds, kernels, device)
     queues: tuple[list[int], list[int]] = ([], [])
     first, last = (round(_SLICES * share) for share in FITTING.splitting)

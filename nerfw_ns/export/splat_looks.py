@@ -24,7 +24,7 @@ _ZOOM = 2
 
 
 def in_looks(splats: Splats, views: Sequence[DepthView], kernels: TorchBackend, device: torch.device) -> Splats:
-    """The splats are in the views' first look, and the result is in the others. Those that no view shows are dropped."""
+    """The splats are in the views' first look, and the result is in the others. Those that none shows are dropped."""
     table = splats.table().to(device)
     sums, weights = torch.zeros(len(table), views[0].colours.shape[-1] - 3), torch.zeros(len(table))
     for view in with_progress(views, "Colouring splats"):

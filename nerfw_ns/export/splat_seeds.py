@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -46,7 +45,11 @@ def seed_splats(views: Sequence[DepthView], most: int, kernels: TorchBackend, de
     """The closest views go first. Each further one adds seeds only where it sees past those that there are."""
     sky = SEEDS.sky_distance * max(1.0, *(float(view.pinhole.pose[:, 3].norm()) for view in views))
     seeds = torch.zeros(0, 13)
-    for view in sorted(views, key=lambda it: float(it.distance.clamp(max=sky).log().median()) - math.log(it.pinhole.focal)):  # fmt: skip
+
+    def pixel_size(view: DepthView) -> float:
+        return float(view.distance.clamp(max=sky).median()) / view.pinhole.focal
+
+    for view in sorted(views, key=pixel_size):
         stride = torch.where(view.distance < sky, 1, SEEDS.sky_stride)
         rows, columns = torch.arange(view.pinhole.height)[:, None], torch.arange(view.pinhole.width)
         on_grid = (rows % stride == 0) & (columns % stride == 0)
@@ -59,7 +62,8 @@ def seed_splats(views: Sequence[DepthView], most: int, kernels: TorchBackend, de
         seeds = seeds[(thinning * torch.arange(most, dtype=torch.float64)).long()]
         seeds[:, 3] *= thinning**0.5
     centres, sizes, colours, normals, directions = seeds.split([3, 1, 3, 3, 3], -1)
-    across = F.normalize(torch.linalg.cross(normals, directions + 1e-3 * normals.roll(1, -1) * torch.tensor([1, -1, 2])), dim=-1)  # fmt: skip
+    askew = 1e-3 * torch.randn(len(seeds), 3, generator=torch.Generator().manual_seed(0))  # Some face the camera.
+    across = F.normalize(torch.linalg.cross(normals, directions + askew), dim=-1)
     axes = torch.stack([across, torch.linalg.cross(normals, across), normals], -1)
     rotations = torch.from_numpy(Rotation.from_matrix(axes.numpy()).as_quat()).float().roll(1, -1)
     length = 1 / (normals * directions).sum(-1, keepdim=True).abs().clamp(min=1 / SEEDS.longest)

@@ -78,7 +78,9 @@ def _is_in_view(table: Table, lens: Lens) -> Bool[Tensor, " splat"]:
     offset, (focal, middle_x, middle_y, _) = table[:, :3] - origin, rest.unbind(-1)
     depth = -dot(offset, back)
     reach = (1 + 2 * MARGIN) * depth / focal
-    return (depth > NEAREST) & (dot(offset, right).abs() < reach * middle_x) & (dot(offset, up).abs() < reach * middle_y)
+    return (
+        (depth > NEAREST) & (dot(offset, right).abs() < reach * middle_x) & (dot(offset, up).abs() < reach * middle_y)
+    )
 
 
 @fused

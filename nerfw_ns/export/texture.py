@@ -40,7 +40,9 @@ _ROWS = 256
 """Of the texture, which are looked up at a time."""
 
 
-def bake_texture(mesh: Mesh, corners: Corners, photos: Sequence[Reference], side: int) -> UInt8[np.ndarray, "side side 3"]:  # fmt: skip
+def bake_texture(
+    mesh: Mesh, corners: Corners, photos: Sequence[Reference], side: int
+) -> UInt8[np.ndarray, "side side 3"]:
     texels, faces, shares = _texels(corners, side)
     counts = torch.bincount(faces, minlength=len(mesh.faces))
     starts, weights = counts.cumsum(0) - counts, _weights(mesh, photos)
@@ -56,7 +58,9 @@ def bake_texture(mesh: Mesh, corners: Corners, photos: Sequence[Reference], side
     texture, empty = torch.full((side * side, 3), 128, dtype=torch.uint8), torch.ones(side * side, dtype=torch.uint8)
     known = sums[:, 3] > 0
     texture[texels[known]], empty[texels[known]] = to_uint8(sums[known, :3] / sums[known, 3:]), 0
-    _, nearest = cv2.distanceTransformWithLabels(empty.view(side, side).numpy(), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)  # fmt: skip
+    _, nearest = cv2.distanceTransformWithLabels(
+        empty.view(side, side).numpy(), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+    )
     return texture[empty == 0].numpy()[nearest - 1]
 
 

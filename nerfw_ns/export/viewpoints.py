@@ -150,7 +150,7 @@ def _run_around(good: Bool[Tensor, " place"], middle: int) -> tuple[int, int]:
 
 
 def _grown(bad: Float[Tensor, "view y x"], half: list[int]) -> Float[Tensor, "2 2"]:
-    """The lower left and upper right corners of a box about the middle, whose sides move out for as long as they can."""
+    """The lower left and upper right corners of a box about the middle, whose sides move out as far as they can."""
     box = [[SETTINGS.side // 2 + sign * reach for reach in half] for sign in (-1, 1)]
     for _ in range(SETTINGS.side):
         for end, axis in ((0, 0), (1, 0), (0, 1), (1, 1)):

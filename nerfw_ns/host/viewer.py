@@ -1,8 +1,8 @@
 """The viewer's Render and Export tabs.
 
-The Render tab writes into the data folder, over any file, and loads only a path's keyframes. Its widgets are local to one
-function, so they are found by their labels. Its buttons then get callbacks of ours, which run copies of the host's with
-another folder in the place of the data.
+The Render tab writes into the data folder, over any file, and loads only a path's keyframes. Its widgets are local to
+one function, so they are found by their labels. Its buttons then get callbacks of ours, which run copies of the host's
+with another folder in the place of the data.
 """
 
 import json

@@ -58,10 +58,16 @@ def verify(backend: TorchBackend, device: torch.device, sizes: Sizes | None = No
 def verify_splatting(backend: TorchBackend, device: torch.device) -> None:
     """Apart from the rest, as only exports need it, and its fault must not stop training."""
     footprints = torch.rand(150, 10, generator=torch.Generator().manual_seed(0))
-    footprints = footprints * torch.tensor([40, 30, 0.5, 0.04, 0.5, 1, 1, 1, 1, 5]) + torch.tensor([-2, -2, *[0.03] * 8])
+    footprints = footprints * torch.tensor([40, 30, 0.5, 0.04, 0.5, 1, 1, 1, 1, 5]) + torch.tensor(
+        [-2, -2, *[0.03] * 8]
+    )
     case = _Case("blending of splats", lambda b, given: [b.blend(given, 6, 9)], [footprints])
-    pairs = zip(_results(case, backend, device, False), _results(case, TorchBackend(), footprints.device, False), strict=True)
-    if (error := max(relative_error(*pair) for pair in pairs)) > HALF_TOLERANCE:  # A pixel may lie on a splat's very rim.
+    pairs = zip(
+        _results(case, backend, device, False), _results(case, TorchBackend(), footprints.device, False), strict=True
+    )
+    if (
+        error := max(relative_error(*pair) for pair in pairs)
+    ) > HALF_TOLERANCE:  # A pixel may lie on a splat's very rim.
         raise WrongKernel(f"its {case.kernel} differs from the reference by {error:.2g}")
 
 

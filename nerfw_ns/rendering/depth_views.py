@@ -71,7 +71,7 @@ class DepthView(NamedTuple):
         """
         logs, directions = F.pad(self.distance.log()[None], (1, 1, 1, 1), mode="reflect")[0], self.pinhole.directions()
         steps = (logs[1:-1].diff(dim=1).unfold(1, 2, 1), logs[:, 1:-1].diff(dim=0).unfold(0, 2, 1))
-        across, down = (two.where(two[..., :1].abs() < two[..., 1:].abs().nan_to_num(torch.inf), two.flip(-1))[..., :1] for two in steps)  # fmt: skip
+        across, down = (two.gather(-1, two.abs().nan_to_num(torch.inf).argmin(-1, keepdim=True)) for two in steps)
         right, up, _, _ = self.pinhole.pose.unbind(-1)
         slope = self.pinhole.focal * (across.nan_to_num(0, 0, 0) * right - down.nan_to_num(0, 0, 0) * up)
         return F.normalize(slope - directions * (1 + (slope * directions).sum(-1, keepdim=True)), dim=-1)

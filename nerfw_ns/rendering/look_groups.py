@@ -6,6 +6,7 @@ two that lie far apart may differ only in something that few pixels show.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -46,22 +47,28 @@ class GroupSettings:
     """The sky's L is below this at night."""
     dusk_sky: float = 45
     """A darker sky is twilight, whatever the place looks like."""
-    glowing_sky: float = 72
-    """A darker sky is twilight too, if it glows and the place is dim."""
-    glow: float = 3
-    """A sky glows if a tenth of it has both a and b above this."""
-    dim_place: float = 33
-    """The L below which the place is dim."""
+    lamps: float = 12
+    """It is twilight too if lamps are lit: a tenth of the usually dark surfaces gain so much more of a + b than the
+    others do. Sunlight warms the bright ones instead."""
+    burnt_sky: float = 96
+    """The nearer the sky's L is to this, the less plain a case of that."""
+    sunlit: float = 8
+    """It is none if the place's L is this much above the usual one."""
     lit_place: float = 15
     """The place's L is above this by day."""
-    warm_sky: float = 10
-    """A sunset's sky has a or b above this."""
+    glow: float = 9
+    """It is sunset if a part of the sky, with a above 0, has a + b / 2 above this. It also is if the place has gained
+    so much more of that than the sky has, against the usual look."""
+    glowing_share: float = 0.03
+    """That part of the sky."""
+    violet_sky: float = 10
+    """A clear day's sky has an a below this, or below half of its -b."""
     blue_sky: float = 10
     """A clear day's sky has -b above this, and an overcast one's below."""
     noticeable: float = 5.0
     """A room's look that differs more from its usual one, in b or in half of L, is no longer neutral."""
-    plain_cases: float = 0.6
-    """A word stands for the most typical of its photos that fit it better than this share of them."""
+    plain_cases: float = 0.1
+    """A word stands for the most typical of this share of its photos: those that fit it best."""
     outlier_neighbour: int = 2
     """A look is an outlier by its distance from its nearest neighbour of this rank."""
     outliers_one_in: int = 10
@@ -104,14 +111,13 @@ class LookGroups:
         """Each word that the scene has, with its photos. The first stands for the word; the rest follow by likeness."""
         lab, sky = self._colours
         if is_outdoors(self.model.scene) and SETTINGS.least_sky < sky.float().mean() < 1:
-            fits = _under_the_sky(lab[:, sky], lab[:, ~sky].mean(1))
+            fits = _under_the_sky(lab[:, sky], lab[:, ~sky])
         else:
             fits = _indoors(lab.flatten(1, 3).mean(1))
         best, groups = torch.stack([*fits.values()]).argmax(0), {}
         for number, (word, fit) in enumerate(fits.items()):
             if len(photos := (best == number).nonzero()[:, 0]):
-                plain = fit[photos] >= fit[photos].quantile(SETTINGS.plain_cases, interpolation="lower")
-                first = self._medoid(photos[plain])
+                first = self._medoid(photos[fit[photos].topk(math.ceil(SETTINGS.plain_cases * len(photos))).indices])
                 distances = (self._descriptors[photos] - self._descriptors[first]).norm(dim=-1) - (
                     photos == first
                 ).float()
@@ -121,7 +127,9 @@ class LookGroups:
     @cached_property
     def crowds(self) -> dict[int, float]:
         """The share of each photo that its occluders hide, the most crowded first."""
-        photos = evenly_spaced(len(self.model.scene.train_names), _CROWD_PHOTOS if self.model.config.use_transient else 1)
+        photos = evenly_spaced(
+            len(self.model.scene.train_names), _CROWD_PHOTOS if self.model.config.use_transient else 1
+        )
         layers = {photo: render_photo(self.model, photo, _CROWD_SIDE).get("transient_alpha") for photo in photos}
         shares = {photo: 0.0 if layer is None else float(layer.mean()) for photo, layer in layers.items()}
         return dict(sorted(shares.items(), key=lambda item: -item[1]))
@@ -147,27 +155,37 @@ class LookGroups:
         return chosen
 
 
-def _under_the_sky(sky: Float[Tensor, "photo ray 3"], surface: Float[Tensor, "photo 3"]) -> dict[str, Tensor]:
+def _under_the_sky(sky: Float[Tensor, "photo ray 3"], place: Float[Tensor, "photo hit 3"]) -> dict[str, Tensor]:
     """How well each word fits each look: the least margin by which it meets that word's conditions.
 
-    Margins in a, in b and in the place's L count double beside those in the sky's L.
+    Margins in a, in b and in the place's L count for more than those in the sky's L.
     """
-    (light, red, yellow), lit = sky.mean(1).unbind(-1), surface[:, 0]
-    warmth, glow = torch.maximum(yellow, red), sky[..., 1:].amin(-1).quantile(0.9, dim=1)
 
     def least(*margins: Tensor) -> Tensor:
         return torch.stack(margins).amin(0)
 
-    glowing = least(SETTINGS.glowing_sky - light, 2 * (SETTINGS.dim_place - lit), 2 * (glow - SETTINGS.glow))
-    twilight = torch.maximum(SETTINGS.dusk_sky - light, glowing)
-    dark, warm, blue = SETTINGS.night_sky - light, warmth - SETTINGS.warm_sky, -yellow - SETTINGS.blue_sky
-    not_violet = 2 * (SETTINGS.warm_sky - red).maximum(-yellow - 2 * red)
+    def gained(colours: Tensor) -> Tensor:
+        return colours - colours.median(0).values
+
+    (light, red, yellow), lit = sky.mean(1).unbind(-1), place[..., 0].mean(1)
+    usual, warmed = place[..., 0].median(0).values, gained(place)[..., 1:].sum(-1)
+    dim, bright = (warmed[:, side] for side in (usual <= usual.median(), usual >= usual.median()))
+    lamps = dim.quantile(0.9, dim=1) - bright.median(1).values
+    lamplit = least(3 * (lamps - SETTINGS.lamps), SETTINGS.burnt_sky - light, 2 * (SETTINGS.sunlit - gained(lit)))
+    twilight = lamplit.maximum(SETTINGS.dusk_sky - light)
+
+    orange = torch.tensor([0, 1, 0.5])
+    glow = (sky @ orange * (sky[..., 1] > 0)).quantile(1 - SETTINGS.glowing_share, dim=1)
+    golden = gained(place.mean(1)) @ orange - (gained(sky.mean(1)) @ orange).clamp(min=0)
+    sunset = 3 * (glow.maximum(golden) - SETTINGS.glow)
+    dark, blue = SETTINGS.night_sky - light, -yellow - SETTINGS.blue_sky
+    not_violet = 2 * (SETTINGS.violet_sky - red).maximum(-yellow - 2 * red)
     return {
         "night": dark,
-        "dusk": least(-dark, twilight, -2 * warm),
-        "sunset": least(-dark, 2 * warm, 2 * red),
-        "day": least(-twilight, 2 * blue, 2 * (lit - SETTINGS.lit_place), not_violet),
-        "overcast": least(-twilight, -2 * blue, 2 * (-warm).maximum(-red)),
+        "dusk": least(-dark, twilight, -sunset),
+        "sunset": least(-dark, sunset),
+        "day": least(-twilight, -sunset, 2 * blue, 2 * (lit - SETTINGS.lit_place), not_violet),
+        "overcast": least(-twilight, -sunset, -2 * blue),
     }
 
 

@@ -36,6 +36,9 @@ class OrbitSettings:
     """The part of the photos' arc that the flight swings along."""
     smoothing: float = math.radians(30)
     """The flight's height and distance are means over the photos within about this azimuth."""
+    off_the_way: tuple[float, float] = (1.5, 0.08)
+    """Photos that follow a way may have things beside it. The flight keeps within the first number of their steps of
+    them, or within the second share of its distance from the subject."""
     steepest: float = math.radians(85)
     """The greatest elevation. Straight above the subject a camera has no upright."""
     distance_quantiles: tuple[float, float] = (0.1, 0.9)
@@ -59,6 +62,8 @@ class OrbitSettings:
 
 
 SETTINGS = OrbitSettings()
+_HALVINGS, _TRIED = 2, 49
+"""The smoothing is halved at most so many times, and the flight is tried at so many places."""
 _REWEIGHTINGS = 10
 """Rounds of iteratively reweighted least squares, which keeps stray photos from moving the subject."""
 
@@ -101,6 +106,33 @@ class Orbit:
         self.distances = distances.clamp(low, high)
         self.dolly = min((far - near) / 2, SETTINGS.most_dolly)
         """Only inward: few photos have seen the ground before the furthest cameras."""
+        self.smoothing = SETTINGS.smoothing
+        if self._walk is None and is_walk(poses):
+            self._keep_to_the_way(distances)
+
+    def _keep_to_the_way(self, distances: Float[Tensor, " photo"]) -> None:
+        """By smoothing less, and then by swinging only along the longest stretch that does."""
+        steps, share = SETTINGS.off_the_way
+        step = torch.cdist(self._positions, self._positions).kthvalue(2).values.median()
+
+        def strays() -> Tensor:
+            flight = self._poses(self._one_way(_TRIED))[:, :, 3]
+            reach = (share * (flight - self.target).norm(dim=-1)).maximum(steps * step)
+            return torch.cdist(flight, self._positions).amin(1) > reach
+
+        for _ in range(_HALVINGS):
+            if strays().any():
+                self.smoothing, self.dolly, self.distances = self.smoothing / 2, 0.0, distances
+        astray = F.max_pool1d(strays()[None].float(), 7, 1, 3)[0] > 0  # The way into a gap is within reach too.
+        if self.arc is not None and 0 < astray.sum() < _TRIED - 1:
+            stretches = astray.cumsum(0)[~astray]
+            azimuths = torch.linspace(*self.arc, _TRIED)[~astray][stretches == stretches.mode().values]
+            self.arc = (float(azimuths[0]), float(azimuths[-1]))
+
+    def _one_way(self, count: int) -> Float[Tensor, " frame"]:
+        """The times of evenly spaced places."""
+        places = torch.linspace(-1, 1, count)
+        return places / 2 if self.swing() is None else places.asin() / (2 * math.pi)
 
     def cameras(self, count: int, width: int, height: int) -> Cameras:
         """The first is the home view: the middle of the covered arc."""
@@ -110,8 +142,7 @@ class Orbit:
 
     def one_way(self, count: int, width: int, height: int) -> Cameras:
         """From one end of the flight to the other, or once round. The middle one is the home view."""
-        places, focal = torch.linspace(-1, 1, count), self._focal(width, height)
-        poses = self._poses(places / 2 if self.swing() is None else places.asin() / (2 * math.pi))
+        poses, focal = self._poses(self._one_way(count)), self._focal(width, height)
         return Cameras(poses, focal, focal, width / 2, height / 2, width, height)
 
     def off_path(self, width: int, height: int) -> Cameras:
@@ -157,7 +188,7 @@ class Orbit:
         else:
             start, end = self.arc
             azimuth = (start + end) / 2 + (end - start) / 2 * phase.sin()
-        weights = ((azimuth[:, None] - self.azimuths).cos() / SETTINGS.smoothing**2).softmax(-1)
+        weights = ((azimuth[:, None] - self.azimuths).cos() / self.smoothing**2).softmax(-1)
         elevation = weights @ self.elevations
         distance = (weights @ self.distances - self.dolly * (1 + phase.cos())).exp()
         back = torch.stack([azimuth.cos() * elevation.cos(), azimuth.sin() * elevation.cos(), elevation.sin()], -1)

@@ -54,7 +54,7 @@ class ViewRenderer:
     ) -> Outputs:
         """What `WildModel.render` gives for one camera. `before_marching` may raise, to give up between chunks.
 
-        `occluded` is a photo that was taken from here through another lens, with its `pixel_grid` at this view's pixels.
+        `occluded` is a photo that was taken from here through another lens, and where it has this view's pixels.
         """
         model, height, width = self.model, int(camera.height), int(camera.width)
         chunks = self._chunks_of((model.step, photo if model.poses else None, *_identity(camera, crop)))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
 import torch.nn.functional as F
 from jaxtyping import Float, UInt8
 from torch import Tensor
@@ -54,7 +55,8 @@ class Comparison(NamedTuple):
         photo, render = (resize_picture(picture, *size).mean(-1) for picture in self)
         contrast = _variance(photo)
         alike = 1 - _variance(photo - render) / (contrast + _variance(render) + 0.03**2)
-        return float(alike[contrast >= contrast.flatten().kthvalue(1 + int(SETTINGS.textured * contrast.numel())).values].median())  # fmt: skip
+        least = np.quantile(contrast.numpy(), SETTINGS.textured)
+        return float(alike[contrast >= least].median())
 
 
 def good_side(comparisons: Sequence[Comparison]) -> int | None:

@@ -84,7 +84,9 @@ class Diagnostics:
         points = (rays.origins + rays.directions * outputs["depth"]).flatten(0, 1).cpu()
         return is_thin(points, self.views).view(rays.shape) & (outputs["accumulation"][..., 0].cpu() > SOLID)
 
-    def findings(self, scores: dict[str, Any] | None, history: list[dict[str, float]], tests: list[Comparison]) -> Findings:
+    def findings(
+        self, scores: dict[str, Any] | None, history: list[dict[str, float]], tests: list[Comparison]
+    ) -> Findings:
         means, cameras = scores["mean"] if scores else {}, self.scene.cameras
         complete = self.baselines and len(self.baselines) == len(self.scene.splits["test"])
         photos = with_progress([check.photo for check in self.checks], "Checking poses", transient=True)

@@ -18,7 +18,9 @@ KINDS = {"Page": ".html", "Splats (.ply)": ".ply", "Splats (.spz)": ".spz", "Mes
 _MOST_LOOKS = 5
 
 
-def add_export_buttons(gui: viser.GuiApi, panel: Any, book: LookBook, on_screen: Callable[[], LookMix], lock: Any) -> None:  # fmt: skip
+def add_export_buttons(
+    gui: viser.GuiApi, panel: Any, book: LookBook, on_screen: Callable[[], LookMix], lock: Any
+) -> None:
     """`panel` is the host's, which holds the crop. `lock` guards the model."""
 
     def show(suffix: str, event: viser.GuiEvent) -> None:
@@ -46,4 +48,14 @@ def export_command(book: LookBook, mix: LookMix, suffix: str, crop: list[str]) -
         book.save(name := f"mix-{zlib.crc32(look.cpu().numpy().tobytes()):08x}", look)
     looks = list(dict.fromkeys([name, *(book.words() if suffix == ".html" else ())]))[:_MOST_LOOKS]
     config = book.folder.parent / "config.yml"
-    return ["nerfw", "export", "--load-config", config, "--looks", *looks, *crop, "--output-path", f"exports/scene{suffix}"]
+    return [
+        "nerfw",
+        "export",
+        "--load-config",
+        config,
+        "--looks",
+        *looks,
+        *crop,
+        "--output-path",
+        f"exports/scene{suffix}",
+    ]

@@ -43,6 +43,8 @@ _AHEAD = 12
 """A splat is fetched so many pairs before it is needed."""
 _TO_TWOS = -0.5 / math.log(2)
 _FIRST, _SECOND = BETAS
+_SETTLED = 1000
+"""After so many visits, Adam's corrections of its bias no longer change."""
 
 
 @inlined
@@ -199,12 +201,14 @@ def _backward(
                     block, across = shifted(state, 80 * ((row - top) * _TILE + column - left)), x + BLOCK * column
                     alpha, passing = opacity * power_of_two((xx * across + slant) * across + level), load(block, 48, 16)
                     alpha = either((alpha > FAINTEST) & (passing > HIDDEN), at_most(alpha, DENSEST), 0)
-                    weight, reds, greens, blues = passing * alpha, load(block, 0, 16), load(block, 16, 16), load(block, 32, 16)  # fmt: skip
+                    reds, greens, blues = load(block, 0, 16), load(block, 16, 16), load(block, 32, 16)
+                    weight = passing * alpha
                     own = weight * (reds * red + greens * green + blues * blue)
                     behind = load(block, 64, 16) - own
                     store(block, 48, passing - weight)
                     store(block, 64, behind)
-                    by_red, by_green, by_blue = by_red + weight * reds, by_green + weight * greens, by_blue + weight * blues  # fmt: skip
+                    by_red, by_green = by_red + weight * reds, by_green + weight * greens
+                    by_blue = by_blue + weight * blues
                     by_power = either(alpha < DENSEST, own - behind * alpha / (1 - alpha), 0)
                     sideways, upright = by_power * across, by_power * down
                     by_opacity, by_x, by_y = by_opacity + by_power, by_x + sideways, by_y + upright
@@ -270,7 +274,8 @@ def _update(
             size = size + magnitude(load(slopes, column, 8))
         if not any_lane(size > 0) or any_lane(size * 0 != 0):
             continue
-        visit, values, averages = min(signed(visits[row]), 999), shifted(table, row * width), shifted(moments, 2 * row * width)  # fmt: skip
+        values, averages = shifted(table, row * width), shifted(moments, 2 * row * width)
+        visit = min(signed(visits[row]), _SETTLED - 1)
         visits[row] += 1
         for column in range(0, width, 8):
             slope = load(slopes, column, 8)
@@ -283,8 +288,7 @@ def _update(
             store(values, column, load(values, column, 8) - change)
 
 
-_CORRECTIONS = 1 / (1 - torch.tensor(BETAS) ** torch.arange(1, 1001)[:, None])
-"""Of Adam's bias, at each visit. After the last they no longer change."""
+_CORRECTIONS = 1 / (1 - torch.tensor(BETAS) ** torch.arange(1, _SETTLED + 1)[:, None])
 
 
 def update_rows(
