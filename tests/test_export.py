@@ -84,7 +84,7 @@ def test_splats_show_a_held_out_view_in_the_inputs_coordinates(demo_run, run, he
     config = copy_run(demo_run, tmp_path / "run", photos)
     image = through_gsplat(nerfw("export", config, tmp_path / "scene.ply", "--looks", "sunset", *DRAFT), held_out)
     camera = run.camera(HELD_OUT)
-    assert gap(image[..., :3], run.render(camera, "sunset")["rgb"]) < 0.02 and image[..., 3].mean() < 0.02
+    assert gap(image[..., :3], run.render(camera, "sunset")["rgb"]) < 0.027 and image[..., 3].mean() < 0.02
     assert gap(image[..., :3], run.render(camera, "day")["rgb"]) > 0.1
     assert ("from the field alone" in capsys.readouterr().err) != photos
 

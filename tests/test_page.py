@@ -27,7 +27,7 @@ def config(demo_run, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def page_file(config):
-    flags = ("--looks", "day", "sunset", ODD_NAME, "--title", TITLE, "--credit", CREDIT, "--quality", "draft")
+    flags = ("--looks", "sunset", "day", ODD_NAME, "--title", TITLE, "--credit", CREDIT, "--quality", "draft")
     return nerfw("export", config, config.parent / "scene.html", *flags)
 
 
@@ -56,6 +56,8 @@ def drag(tab, across, down):
 def test_the_page_shows_the_field_blends_its_looks_and_turns(browser, page_file, config):
     (tab, problems), run = opened(browser, page_file, 400, 400), nerfw_ns.open_run(config)
     tab.set_viewport_size({"width": 400, "height": 700 - round(tab.locator("canvas").bounding_box()["height"])})
+    assert tab.locator("[aria-pressed=true]").inner_text() == "sunset"
+    tab.get_by_role("button", name="day", exact=True).evaluate("it => it.onclick()")  # With no click, so no focus.
     day, home, (focal, centre) = (
         on_screen(tab),
         run.camera("home", 64, 48),
@@ -66,7 +68,7 @@ def test_the_page_shows_the_field_blends_its_looks_and_turns(browser, page_file,
     assert gap(day, run.render(home, "day")["rgb"]) < 0.025
     names = tab.locator("nav button").all_inner_texts()
     lights = [(run.render(home, name)["rgb"] @ (0.3, 0.59, 0.11)).mean() for name in names]
-    assert lights == sorted(lights, reverse=True) and names[0] != "day"
+    assert lights == sorted(lights, reverse=True) and names[0] != "sunset"
 
     tab.keyboard.press("ArrowLeft")
     assert gap(on_screen(tab), day) > 0.005
@@ -74,9 +76,11 @@ def test_the_page_shows_the_field_blends_its_looks_and_turns(browser, page_file,
     tab.get_by_role("button", name="sunset").click()
     sunset = on_screen(tab)
     assert gap(sunset, run.render(home, "sunset")["rgb"]) < 0.025 and warmth(sunset) > warmth(day) + 0.1
-    tab.get_by_role("slider").fill(str((names.index("day") + names.index("sunset")) / 2))
+    tab.get_by_role("slider").fill("1")
+    middle = on_screen(tab)
+    tab.get_by_role("slider").fill(str((1 + names.index("sunset")) / 2))
     between = on_screen(tab)
-    assert gap(between, (day + sunset) / 2) < 0.01
+    assert gap(between, (middle + sunset) / 2) < 0.01 < gap(between, sunset)
 
     drag(tab, -60, 0)
     assert gap(on_screen(tab), between) > 0.015

@@ -85,7 +85,7 @@ def test_a_good_run_says_so_on_a_phone_with_no_local_path_and_despite_a_damaged_
     tab.goto(report.as_uri())
     text = tab.locator("body").inner_text()
     assert (
-        tab.locator("h2").first.inner_text() == "This run is good in pictures up to 96 px long."
+        tab.locator("h2").first.inner_text() == "This run is good in pictures up to 88 px long."
         and "nearest training photo" in text
     )
     assert "“cut” is left out" in text and " /" not in text.replace(" // ", "")

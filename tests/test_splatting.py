@@ -116,7 +116,7 @@ def test_halves_lie_along_the_longest_axis_and_keep_the_centre():
     assert (F.cosine_similarity(halves.centres - twins.centres, axes).abs() > 0.999).all()
 
 
-def test_a_block_without_trust_is_judged_only_by_its_mean():
+def test_a_block_without_detail_is_judged_only_by_its_mean():
     torch.manual_seed(0)
     pixels = F.pad(torch.rand(5, 3, 16), (0, 0, 0, 1), value=1)
     shuffled, behind = F.pad(pixels[:, :3].flip(-1), (0, 0, 0, 1)), torch.rand(1, 3)

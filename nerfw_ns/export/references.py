@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Bool, Float, Int64, UInt8
 from nerfstudio.data.scene_box import OrientedBox
 from nerfstudio.model_components.renderers import background_color_override_context
 from torch import Tensor
@@ -22,13 +22,15 @@ from nerfw_ns.models.base import Outputs, WildModel
 from nerfw_ns.rendering.colour_maps import Planes
 from nerfw_ns.rendering.depth_views import DepthView, Pinhole, surface_distance
 from nerfw_ns.rendering.progress import with_progress
-from nerfw_ns.rendering.views import Look, ViewRenderer
+from nerfw_ns.rendering.views import Look, ViewRenderer, rays_of
 
 Photos = Callable[[int], UInt8[Tensor, "height width 4"]]
 _FEWEST_VIEWS = 48
 """If the budget does not allow so many photos at their own size, they are shrunk."""
 _STAND_IN_COST = 6
 """A pixel that the field renders in place of a photo's takes about as long as so many that are relit."""
+_FILLED_ONE_IN = 16
+"""For so many pixels of the budget, the field renders one at full size where a photo cannot be trusted."""
 _SAME_SURFACE = 0.05
 """A photo shows what is in a crop if their distances differ by less than this share."""
 
@@ -39,7 +41,9 @@ class Reference(NamedTuple):
     pixels: UInt8[Tensor, "row column 4 16"]
     """The colours in the first look, over black, and the opacity."""
     trust: Float[Tensor, "row column"]
-    """How far a block has real detail. With none, only its mean says anything."""
+    """How far a block's detail is a photo's."""
+    detail: Float[Tensor, "row column"]
+    """How far it has any, the field's included. With none, only its mean says anything."""
 
     @property
     def pinhole(self) -> Pinhole:
@@ -65,9 +69,12 @@ class Source:
         self.bare = self.crop is not None or self.model.scene.bounded
         self._renderer = ViewRenderer(self.model, max_views=2)
 
+    def _backdrop(self) -> AbstractContextManager[None]:
+        return background_color_override_context(torch.zeros(3)) if self.bare else nullcontext()
+
     def render(self, pinhole: Pinhole, looks: int | None = None) -> DepthView:
         """In the first so many looks."""
-        with background_color_override_context(torch.zeros(3)) if self.bare else nullcontext():
+        with self._backdrop():
             renders = [self._renderer.render(pinhole.as_cameras(), look, crop=self.crop) for look in self.looks[:looks]]
         opacity = renders[0]["accumulation"][..., 0]
         colours = to_uint8(torch.cat([render["rgb"] for render in renders], -1))
@@ -76,8 +83,8 @@ class Source:
 
     def plain(self, pinhole: Pinhole) -> Reference:
         """A view with no detail within its blocks. The pinhole has a pixel for each."""
-        coarse = self.render(pinhole)
-        return _reference(coarse, enlarged(planes_of(coarse)), torch.zeros(coarse.alpha.shape))
+        coarse, none = self.render(pinhole), torch.zeros(pinhole.height, pinhole.width)
+        return Reference(coarse, _stored(enlarged(planes_of(coarse))), none, none)
 
     def detailed(self, budget: int, reach: float) -> list[Reference]:
         """From the places of training photos, with about `budget` pixels in all. `reach` is as for `relit`.
@@ -89,8 +96,9 @@ class Source:
         pinholes = [block_pinhole(self.model, photo, budget // min(count, _FEWEST_VIEWS)) for photo in range(count)]
         affordable = budget * count // sum(BLOCK**2 * pinhole.width * pinhole.height for pinhole in pinholes)
         chosen = choose_photos(self.model, self.looks[0], affordable)
+        filled = budget // (_FILLED_ONE_IN * BLOCK**2 * len(chosen))
         references = [
-            self._relit(photo, pinholes[photo], reach) if self.photos else self._stand_in(pinholes[photo])
+            self._relit(photo, pinholes[photo], reach, filled) if self.photos else self._stand_in(pinholes[photo])
             for photo in with_progress(chosen, "Relighting photos" if self.photos else "Rendering views")
         ]
         if not any(reference.coarse.distance.isfinite().any() for reference in references):
@@ -104,9 +112,11 @@ class Source:
 
     def _stand_in(self, pinhole: Pinhole) -> Reference:
         fine = planes_of(self.render(pinhole.zoomed(BLOCK), looks=1))
-        return _reference(self.render(pinhole), fine, torch.ones(pinhole.height, pinhole.width))
+        whole = torch.ones(pinhole.height, pinhole.width)
+        return Reference(self.render(pinhole), _stored(fine), whole, whole)
 
-    def _relit(self, photo: int, pinhole: Pinhole, reach: float) -> Reference:
+    def _relit(self, photo: int, pinhole: Pinhole, reach: float, filled: int) -> Reference:
+        """Up to `filled` of the blocks without trust, drawn by chance, get the field's own detail."""
         assert self.photos is not None
         coarse, own = self.render(pinhole), self._as_taken(photo, pinhole)
         picture = undistorted(self.model, photo, self.photos(photo), pinhole.zoomed(BLOCK))
@@ -117,7 +127,21 @@ class Source:
             hidden = coarse.distance.isfinite() & (own["depth"][..., 0] < (1 - _SAME_SURFACE) * coarse.distance)
             trust = trust * ~hidden
         fine = relit(picture, in_own_look, planes_of(coarse), surface, trust, reach)
-        return _reference(coarse, fine, trust)
+        pixels, lacking = _stored(fine), ((trust < 0.5) & (surface > 0)).nonzero()
+        lacking = lacking[torch.randperm(len(lacking), generator=torch.Generator().manual_seed(photo))[:filled]]
+        if len(lacking):
+            pixels[lacking.unbind(-1)] = self._blocks(pinhole.zoomed(BLOCK), lacking)
+        return Reference(coarse, pixels, trust, trust.index_put(lacking.unbind(-1), torch.ones(())))
+
+    def _blocks(self, pinhole: Pinhole, blocks: Int64[Tensor, "block 2"]) -> UInt8[Tensor, "block 4 16"]:
+        """The field at some rows and columns of blocks."""
+        model, numbers = self.model, torch.arange(pinhole.height * pinhole.width).view(1, pinhole.height, -1)
+        numbers = to_blocks(numbers)[blocks.unbind(-1)].flatten().to(model.device)
+        rays = rays_of(model, pinhole.as_cameras(), self.crop).flatten()[numbers]
+        with self._backdrop():
+            hit = model.render_chunks(lambda at: model.march_rays(rays[at]), (len(rays), 1), self.looks[0], None, False)
+        alpha = hit["accumulation"] if self.bare else torch.ones_like(hit["accumulation"])
+        return to_uint8(torch.cat([hit["rgb"], alpha], -1)).view(-1, BLOCK**2, 4).mT
 
     def _as_taken(self, photo: int, pinhole: Pinhole) -> Outputs:
         """The whole place in the photo's look, with its vignetting and its occluders."""
@@ -133,5 +157,5 @@ def planes_of(view: DepthView) -> Planes:
     return torch.cat([view.colours[..., :3].movedim(-1, 0), view.alpha[None]]) / 255
 
 
-def _reference(coarse: DepthView, fine: Planes, trust: Tensor) -> Reference:
-    return Reference(coarse, to_blocks(to_uint8(fine)).contiguous(), trust)
+def _stored(fine: Planes) -> UInt8[Tensor, "row column 4 16"]:
+    return to_blocks(to_uint8(fine)).contiguous()

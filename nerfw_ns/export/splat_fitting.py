@@ -102,9 +102,9 @@ class _Optimizer:
         if not len(seen := in_view(self.table, lens)):
             return
         rows = self.table.index_select(0, seen).requires_grad_()
-        image = self.kernels.blend(project(rows, lens), *view.trust.shape)
-        pixels, trust = (value.flatten(0, 1).to(device) for value in (view.pixels, view.trust))
-        losses = _losses(image.flatten(0, 1), pixels.float(), trust, behind.to(device))
+        image = self.kernels.blend(project(rows, lens), *view.detail.shape)
+        pixels, detail = (value.flatten(0, 1).to(device) for value in (view.pixels, view.detail))
+        losses = _losses(image.flatten(0, 1), pixels.float(), detail, behind.to(device))
         (gradient,) = torch.autograd.grad(losses, rows, torch.ones_like(losses))
         self.kernels.update_rows(self.table, self.moments, self.visits, seen, gradient, rate * self.rates, self.units)
 
@@ -147,7 +147,7 @@ def _halved(twins: Splats, axis: Tensor) -> Splats:
 
 @fused
 def _losses(
-    image: Float[Tensor, "block 4 16"], pixels: Float[Tensor, "block 4 16"], trust: Float[Tensor, " block"],
+    image: Float[Tensor, "block 4 16"], pixels: Float[Tensor, "block 4 16"], detail: Float[Tensor, " block"],
     behind: Float[Tensor, "1 3"],
 ) -> Float[Tensor, " block"]:  # fmt: skip
     """The colour behind the splats is random, which makes them opaque."""
@@ -158,4 +158,4 @@ def _losses(
     own, shared = (wanted * wanted).mean(-1) - level * level, (wanted * error).mean(-1) - level * mean
     unlike = variance / (variance + 2 * (own + shared) + 0.03**2)  # One less the part of SSIM that is not the mean's.
     fine = (1 - FITTING.structure) * error.abs().mean(-1) + FITTING.structure * unlike
-    return (trust[:, None] * fine + (1 - trust[:, None]) * FITTING.means * mean.abs()).sum(-1)
+    return (detail[:, None] * fine + (1 - detail[:, None]) * FITTING.means * mean.abs()).sum(-1)

@@ -19,8 +19,8 @@ from nerfw_ns.rendering.depth_views import DepthView, Pinhole
 
 @dataclass(frozen=True)
 class SeedSettings:
-    sky_stride: int = 4
-    """Blocks between the splats of the sky."""
+    across_the_sky: int = 60
+    """The sky has about so many splats along a view, and no more than one for each block."""
     sky_distance: float = 20.0
     """The radius of the shell of splats that is the sky, in distances of the furthest camera from the centre."""
     size: float = 0.6
@@ -50,7 +50,7 @@ def seed_splats(views: Sequence[DepthView], most: int, kernels: TorchBackend, de
         return float(view.distance.clamp(max=sky).median()) / view.pinhole.focal
 
     for view in sorted(views, key=pixel_size):
-        stride = torch.where(view.distance < sky, 1, SEEDS.sky_stride)
+        stride = torch.where(view.distance < sky, 1, max(1, max(view.alpha.shape) // SEEDS.across_the_sky))
         rows, columns = torch.arange(view.pinhole.height)[:, None], torch.arange(view.pinhole.width)
         on_grid = (rows % stride == 0) & (columns % stride == 0)
         nearness, passing = _nearness(seeds, view.pinhole, kernels, device)

@@ -69,7 +69,7 @@ class DepthView(NamedTuple):
 
         Of the steps to a pixel's two neighbours the smaller counts, so that an outline is not taken for a slope.
         """
-        logs, directions = F.pad(self.distance.log()[None], (1, 1, 1, 1), mode="reflect")[0], self.pinhole.directions()
+        logs, directions = F.pad(self.distance.log(), (1, 1, 1, 1), value=torch.inf), self.pinhole.directions()
         steps = (logs[1:-1].diff(dim=1).unfold(1, 2, 1), logs[:, 1:-1].diff(dim=0).unfold(0, 2, 1))
         across, down = (two.gather(-1, two.abs().nan_to_num(torch.inf).argmin(-1, keepdim=True)) for two in steps)
         right, up, _, _ = self.pinhole.pose.unbind(-1)
