@@ -4,7 +4,6 @@ import base64
 import io
 import shutil
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -21,8 +20,8 @@ from nerfw_ns.evaluation.scoring import score_photo
 from nerfw_ns.export.baking import bake_splats
 from nerfw_ns.export.coordinates import Frame
 from nerfw_ns.export.options import QUALITIES
+from nerfw_ns.export.references import Source
 from nerfw_ns.export.splat_files import write_ply
-from nerfw_ns.export.writer import source_of
 from nerfw_ns.rendering.views import evenly_spaced
 
 MODULES = Path(__file__).resolve().parents[1] / "node_modules"
@@ -61,8 +60,8 @@ def measure(folder: Path, trained: Path, quality: str, photos: bool) -> Result:
     run = last_run(trained)
     names = [run.photos("test")[at] for at in evenly_spaced(len(run.photos("test")), PHOTOS)]
     looks, started = [torch.tensor(run.look(name)) for name in names], time.perf_counter()
-    source = source_of(run.pipeline, None)
-    splats, _ = bake_splats(source if photos else replace(source, photos=None), looks, QUALITIES[quality])
+    source = Source(run.pipeline.model, [], None, run.pipeline.pixels if photos else gone)
+    splats, _ = bake_splats(source, looks, QUALITIES[quality])
     result, scores = {"seconds": time.perf_counter() - started, "peak_gb": peak_gb(), "splats": len(splats.centres)}, []
     for name, colours in zip(names, splats.colours.split(3, -1), strict=True):
         write_ply(folder / "scene.ply", splats._replace(colours=colours), Frame(np.eye(3), SCALE, np.zeros(3)))
@@ -73,6 +72,10 @@ def measure(folder: Path, trained: Path, quality: str, photos: bool) -> Result:
         Image.fromarray(pair).save(folder / f"field-and-splats-{len(scores)}.png")
     keys = ("field_psnr", "field_ssim", "splat_psnr", "splat_ssim")
     return result | dict(zip(keys, np.mean(scores, 0).ravel().tolist(), strict=True))
+
+
+def gone(photo: int) -> torch.Tensor:
+    raise nerfw_ns.InputError("This case has no photos.")
 
 
 def scored(picture: np.ndarray, pixels: torch.Tensor) -> tuple[float, float]:

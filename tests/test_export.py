@@ -114,6 +114,11 @@ def test_an_spz_is_upright_with_y_up(config, tmp_path):
     assert len(heights) > 500 and heights.min() > -1e-4 and 0.2 < heights.max() < 0.4 + 1e-4
 
 
+def test_a_crop_that_some_photos_do_not_see_gets_a_page(demo_run, tmp_path):
+    crop = ("--obb-center", 1.3, 0, -0.2, "--obb-scale", 0.3, 0.3, 1)
+    assert nerfw("export", demo_run, tmp_path / "corner.html", *crop, *DRAFT).stat().st_size > 20_000
+
+
 def test_cropped_splats_have_nothing_outside_the_box(demo_run, tmp_path):
     crop = ("--obb-center", 0, 0, 0.2, "--obb-scale", 0.8, 0.8, 0.4, "--coordinates", "upright")
     x, y, z = columns(nerfw("export", demo_run, tmp_path / "crop.ply", *crop, *DRAFT), *"xyz").T

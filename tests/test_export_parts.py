@@ -11,11 +11,12 @@ from PIL import Image
 from scipy import ndimage
 
 from nerfw_ns.engine.runs import open_run
+from nerfw_ns.errors import InputError
 from nerfw_ns.export.atlas import CELL, caster_of, faces_at, unwrap
 from nerfw_ns.export.photo_choice import choose_photos
-from nerfw_ns.export.relit_photos import block_pinhole, relit, undistorted
+from nerfw_ns.export.references import Source
+from nerfw_ns.export.relit_photos import block_pinhole, relit, trust_in, undistorted
 from nerfw_ns.export.viewpoints import SETTINGS, _grown, find_viewpoints
-from nerfw_ns.export.writer import source_of
 from nerfw_ns.kernels.splatting import BLOCK, to_picture
 from nerfw_ns.rendering.colour_maps import colour_slopes
 from nerfw_ns.rendering.depth_views import DepthView, Pinhole
@@ -24,7 +25,7 @@ from nerfw_ns.rendering.depth_views import DepthView, Pinhole
 @pytest.fixture(scope="module")
 def source(demo_run):
     pipeline = open_run(demo_run)
-    return replace(source_of(pipeline, None), looks=[pipeline.model.looks.default()])
+    return Source(pipeline.model, [pipeline.model.looks.default()], None, pipeline.pixels)
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +69,26 @@ def test_relit_photos_have_one_light_and_no_passers_by(source, references, demo_
     assert len(torch.cat(there)) > 2000 and torch.cat(left).mean() < 0.1 * torch.cat(there).mean()
     warmths = [(lambda it: float((it[0] - it[2]).mean()) / 255)(to_picture(view.pixels).float()) for view in references]
     assert abs(np.mean(warmths[2::3]) - np.mean(warmths[::3])) < 0.02
+
+
+@pytest.mark.parametrize("kind", ["masked", "unmarked", "without a transient layer"])
+def test_nothing_is_left_of_what_only_the_photo_has(kind):
+    photo, own = F.pad(torch.full((3, 96, 96), 0.5), (0, 0, 0, 0, 0, 1), value=1), torch.full((3, 24, 24), 0.5)
+    photo[0, 28:68, 40:52] = {"masked": 0.52, "unmarked": 1, "without a transient layer": 0.65}[kind]
+    photo[3, 28:68, 40:52] = kind != "masked"
+    trust = trust_in(photo, own, None if kind.startswith("without") else torch.zeros(24, 24))
+    result = relit(photo, own, F.pad(own, (0, 0, 0, 0, 0, 1), value=1), torch.ones(24, 24), trust, 6)
+    assert (result[:3] - 0.5).abs().max() < 1e-3 and trust[:, :4].min() == 1
+
+
+def test_a_missing_photo_is_done_without(source, references, capsys):
+    def most(photo):
+        if photo in (0, 7):
+            raise InputError("It is gone.")
+        return source.photos(photo)
+
+    assert len(replace(source, photos=most).detailed(10**7, 6)) == len(references) - 2
+    assert "without 2 photos. It is gone." in capsys.readouterr().err
 
 
 def test_a_photo_is_undistorted_onto_the_rays_of_its_pinhole(source):

@@ -89,7 +89,7 @@ def test_the_page_shows_the_field_blends_its_looks_and_turns(browser, page_file,
 
 
 @pytest.mark.parametrize("size", [(900, 330), (300, 700)])
-def test_no_gesture_reaches_a_hole_or_goes_past_the_detail(browser, page_file, size):
+def test_no_gesture_reaches_a_hole(browser, page_file, size):
     tab, problems = opened(browser, page_file, *size)
     tab.evaluate("scene.behind.fill([1, 0, 1])")
     for across, down in ((-3000, -3000), (3000, -3000), (3000, 3000), (-3000, 3000)):
@@ -100,11 +100,18 @@ def test_no_gesture_reaches_a_hole_or_goes_past_the_detail(browser, page_file, s
         tab.keyboard.up("Shift")
         red, green, blue = on_screen(tab).transpose(2, 0, 1)
         assert (np.minimum(red, blue) - green).max() < 0.25
-    usual = tab.evaluate("view = { ...HOME }, lens().focal")
+    assert not problems
+
+
+def test_zooming_ends_at_the_detail_of_the_photos(browser, page_file):
+    tab, problems = opened(browser, page_file, 400, 400)
+    tab.add_style_tag(content="canvas { width: 40px; height: 30px; top: 100px }")  # Smaller than the photos.
+    usual, detail = tab.evaluate("[lens().focal, detail]")
+    tab.mouse.move(20, 115)
     for _ in range(10):
         tab.mouse.wheel(0, -900)
     on_screen(tab)
-    assert tab.evaluate("lens().focal") == pytest.approx(max(usual, tab.evaluate("detail"))) and not problems
+    assert tab.evaluate("lens().focal") == pytest.approx(detail) and 1.5 < detail / usual < 4 and not problems
 
 
 def test_the_page_fits_a_phone_and_follows_two_fingers(browser, page_file):

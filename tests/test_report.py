@@ -59,14 +59,12 @@ def test_report_without_photos_keeps_names_as_text(demo_run, tmp_path):
 
 
 def test_report_of_plain_nerf_that_is_barely_trained(demo_scene, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir(tmp_path.parent)
     config = config_for(demo_scene, tmp_path, steps=3, rays=64, use_transient=False, use_appearance=False, **TINY)
     page = Page(nerfw("report", train(config), tmp_path / "report.html", "--num-photos", 1))
     assert "This run is poor." in page.texts and "Train for longer" in "".join(page.texts)
     (command,) = [shlex.split(text) for text in page.texts if text.startswith("ns-train")]
-    assert command[:3] == ["ns-train", "nerfw", "--load-dir"] and (tmp_path / command[3]).samefile(
-        config.get_base_dir()
-    )
+    assert command[:3] == ["ns-train", "nerfw", "--load-dir"] and Path(command[3]).samefile(config.get_base_dir())
     assert "static" in page.texts and "β" not in page.texts
     assert "no transient field" in "".join(page.texts) and "no appearance codes" in "".join(page.texts)
 
@@ -126,9 +124,13 @@ def test_a_blurred_render_is_good_only_when_it_is_small_and_a_crowd_does_not_cou
 
 @pytest.mark.parametrize("gain", [None, 0.1, 2.0])
 def test_more_training_is_advised_only_if_it_had_not_levelled_off(gain):
-    found = Findings(22, 0.7, 15, gain, 0.0, [], 800, 400, 1)
+    found = Findings(22, 0.7, 15, gain, 0.0, [], 800, 400, 800, 1)
     said = " ".join([*advice(found), *next_command(found, "nerfw", Path("run"), 2), *CAUSES.values()]).lower()
     assert any(words in said for words in ("for longer", "further", "more training")) == (gain != 0.1)
+
+
+def test_a_poor_run_is_not_to_be_handed_over():
+    assert "export" not in next_command(Findings(12, 0.3, 13, 0.1, 0.0, [], 800, None, 800, 1), "nerfw", Path(), 2)[1]
 
 
 def test_a_photo_that_its_neighbours_contradict_is_named_and_no_other(pipeline):

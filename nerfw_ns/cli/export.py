@@ -30,7 +30,7 @@ class Export:
     coordinates: Coordinates | None = None
     """By default, a .ply is in the input's coordinates, and the others are upright."""
     quality: Quality = "normal"
-    """A draft takes seconds. Normal takes up to three minutes, and high several times as long."""
+    """A draft takes seconds. Normal takes under three minutes on two cores, and high several times as long."""
     title: str | None = None
     """What a page is called. By default, the name of the data's folder."""
     credit: str | None = None

@@ -31,7 +31,7 @@ class Render:
     output_path: Path
     """An .mp4, a .gif, or a folder for numbered frames."""
     looks: tuple[str, ...] = ()
-    """Words such as `night`, photo names, saved looks or `default`. Several are blended in turn."""
+    """Words such as `sunset`, photo names, saved looks or `default`. Several are blended in turn."""
     tour: int = 0
     """Blend through this many of the most varied looks and back to the first, in place of --looks."""
     camera_path: Path | None = None

@@ -31,7 +31,7 @@ _SPLAT_REACH, _TEXTURE_REACH = 6.0, 2.0
 """See `relit`. A texel is made of few photos, so it can keep less of any one's shadows."""
 _MARGIN = 1.3
 """Splats cover this much more than a page shows."""
-_AFTERWARDS = 0.6
+_AFTERWARDS = 0.3
 """Colouring and writing splats takes at most about this share of the time before their fit."""
 _LEAST_FIT = 0.4
 """The fit gets this share of an export's time, however long the rest takes."""
@@ -50,13 +50,17 @@ def bake_splats(source: Source, looks: Sequence[Look], effort: Effort) -> tuple[
     pinholes = viewpoints.pinholes(effort.plain_views, effort.plain_side, _MARGIN)
     plain = [source.plain(pinhole) for pinhole in with_progress(pinholes, "Rendering views")]
     views = [view.coarse for view in (*detailed, *plain)]
-    seeds = seed_splats(views, round(FITTING.seeded * effort.splats), kernels, device)
+    seeds = _some(seed_splats(views, round(FITTING.seeded * effort.splats), kernels, device))
     seconds = max(effort.seconds - (1 + _AFTERWARDS) * (time.monotonic() - started), _LEAST_FIT * effort.seconds)
     splats = fit_splats(seeds, detailed, plain, effort.splats, effort.steps, seconds, kernels, device)
-    splats = in_looks(Splats(*(part[within(source.crop, splats.centres)] for part in splats)), views, kernels, device)
+    splats = _some(Splats(*(part[within(source.crop, splats.centres)] for part in splats)))
+    return _some(in_looks(splats, views, kernels, device)), viewpoints
+
+
+def _some(splats: Splats) -> Splats:
     if not len(splats.centres):
         raise InputError("Too little of the scene is left for splats. Train for longer, or widen the crop.")
-    return splats, viewpoints
+    return splats
 
 
 def bake_mesh(source: Source, look: Look, effort: Effort) -> tuple[Mesh, Corners, UInt8[np.ndarray, "side side 3"]]:

@@ -36,7 +36,7 @@ class Effort(NamedTuple):
 QUALITIES: dict[Quality, Effort] = {
     "draft": Effort(3_000_000, 12, 48, 400, math.inf, 40_000, cells=128, faces=20_000, texture=1024),
     "normal": Effort(70_000_000, 26, 200, 3000, 165, 400_000, cells=384, faces=120_000, texture=4096),
-    "high": Effort(300_000_000, 50, 320, 10_000, math.inf, 1_000_000, cells=512, faces=480_000, texture=8192),
+    "high": Effort(300_000_000, 50, 320, 6000, math.inf, 1_000_000, cells=512, faces=480_000, texture=8192),
 }
 
 

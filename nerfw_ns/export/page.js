@@ -146,7 +146,11 @@ function start() {
   request();
 }
 
-canvas.addEventListener("webglcontextlost", (event) => event.preventDefault()); // So that a phone gives it back.
+canvas.addEventListener("webglcontextlost", (event) => {
+  event.preventDefault(); // So that a phone gives it back.
+  failure.textContent = "The browser has stopped drawing the scene. Reload the page.";
+  document.body.classList.remove("shown");
+});
 canvas.addEventListener("webglcontextrestored", start);
 new ResizeObserver(() => request()).observe(canvas);
 start();

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nerfw_ns.export.references import Source
-from nerfw_ns.export.splat_seeds import SEEDS
+from nerfw_ns.export.splat_seeds import on_the_sky
 from nerfw_ns.export.splats import DILATION, HARMONICS, MARGIN, NEAREST, SH_FLOOR, Splats
 from nerfw_ns.export.viewpoints import Viewpoints
 from nerfw_ns.rendering.data_urls import jpeg_url
@@ -26,8 +26,6 @@ THUMBNAIL = (128, 96)
 _ROOM_FOR_THE_REST = 500_000
 _SH = (-1.0, 127 / 128)
 """The range that a byte covers."""
-_ON_THE_SKY = 0.9
-"""A splat that lies further off than this share of the sky's least distance is part of the sky."""
 
 
 class Card(NamedTuple):
@@ -61,7 +59,7 @@ def write_page(
     sizes = (float(splats.log_sizes.min()), float(splats.log_sizes.max()) + 1e-3)
     shapes = [_bytes(splats.log_sizes, *sizes), _bytes(splats.logits.sigmoid(), 0, 1)]
     shapes += [_bytes(F.normalize(splats.rotations, dim=-1), -1, 1), _bytes(splats.sh, *_SH)]
-    sky = splats.colours[splats.centres.norm(dim=-1) > _ON_THE_SKY * SEEDS.sky_distance]
+    sky = splats.colours[on_the_sky(splats.centres)]
     behind = sky.median(0).values if len(sky) else torch.full(splats.colours.shape[1:], float(white))
     scene = {
         "count": len(splats.centres),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from nerfw_ns.evaluation.scoring import to_uint8
 from nerfw_ns.export.photo_choice import choose_photos
 from nerfw_ns.export.relit_photos import block_pinhole, enlarged, places_in_photo, relit, trust_in, undistorted
 from nerfw_ns.kernels.splatting import BLOCK, to_blocks
+from nerfw_ns.messages import counted
 from nerfw_ns.models.base import Outputs, WildModel
 from nerfw_ns.rendering.colour_maps import Planes
 from nerfw_ns.rendering.depth_views import DepthView, Pinhole, surface_distance
@@ -63,7 +65,7 @@ class Source:
     model: WildModel
     looks: Sequence[Look]
     crop: OrientedBox | None
-    photos: Photos | None
+    photos: Photos
 
     def __post_init__(self) -> None:
         self.bare = self.crop is not None or self.model.scene.bounded
@@ -89,18 +91,21 @@ class Source:
     def detailed(self, budget: int, reach: float) -> list[Reference]:
         """From the places of training photos, with about `budget` pixels in all. `reach` is as for `relit`.
 
-        Without the photos the field stands in for them, which affords fewer and smaller views.
+        If most photos are gone the field stands in for them, which affords fewer and smaller views.
         """
-        budget //= 1 if self.photos else _STAND_IN_COST
-        count = len(self.model.scene.train_names)
-        pinholes = [block_pinhole(self.model, photo, budget // min(count, _FEWEST_VIEWS)) for photo in range(count)]
-        affordable = budget * count // sum(BLOCK**2 * pinhole.width * pinhole.height for pinhole in pinholes)
-        chosen = choose_photos(self.model, self.looks[0], affordable)
+        references, problems, chosen = [], [], self._chosen(budget)
         filled = budget // (_FILLED_ONE_IN * BLOCK**2 * len(chosen))
-        references = [
-            self._relit(photo, pinholes[photo], reach, filled) if self.photos else self._stand_in(pinholes[photo])
-            for photo in with_progress(chosen, "Relighting photos" if self.photos else "Rendering views")
-        ]
+        for photo, pinhole in with_progress(chosen.items(), "Relighting photos"):
+            try:
+                references.append(self._relit(photo, self.photos(photo), pinhole, reach, filled))
+            except InputError as error:
+                problems.append(error)
+        if len(problems) > len(references):
+            print(f"The export is made from the field alone, and so has less detail. {problems[0]}", file=sys.stderr)
+            pinholes = self._chosen(budget // _STAND_IN_COST).values()
+            references = [self._stand_in(pinhole) for pinhole in with_progress(pinholes, "Rendering views")]
+        elif problems:
+            print(f"The export does without {counted(len(problems), 'photo')}. {problems[0]}", file=sys.stderr)
         if not any(reference.coarse.distance.isfinite().any() for reference in references):
             raise InputError(
                 "This run has no surface to export yet. Train it for longer."
@@ -110,18 +115,23 @@ class Source:
             )
         return references
 
+    def _chosen(self, budget: int) -> dict[int, Pinhole]:
+        count = len(self.model.scene.train_names)
+        pinholes = [block_pinhole(self.model, photo, budget // min(count, _FEWEST_VIEWS)) for photo in range(count)]
+        affordable = budget * count // sum(BLOCK**2 * pinhole.width * pinhole.height for pinhole in pinholes)
+        return {photo: pinholes[photo] for photo in choose_photos(self.model, self.looks[0], affordable)}
+
     def _stand_in(self, pinhole: Pinhole) -> Reference:
         fine = planes_of(self.render(pinhole.zoomed(BLOCK), looks=1))
         whole = torch.ones(pinhole.height, pinhole.width)
         return Reference(self.render(pinhole), _stored(fine), whole, whole)
 
-    def _relit(self, photo: int, pinhole: Pinhole, reach: float, filled: int) -> Reference:
+    def _relit(self, photo: int, given: Tensor, pinhole: Pinhole, reach: float, filled: int) -> Reference:
         """Up to `filled` of the blocks without trust, drawn by chance, get the field's own detail."""
-        assert self.photos is not None
         coarse, own = self.render(pinhole), self._as_taken(photo, pinhole)
-        picture = undistorted(self.model, photo, self.photos(photo), pinhole.zoomed(BLOCK))
+        picture = undistorted(self.model, photo, given, pinhole.zoomed(BLOCK))
         in_own_look = own["rgb"].movedim(-1, 0).contiguous()
-        trust = trust_in(picture, in_own_look, own.get("transient_alpha", 0 * own["depth"])[..., 0])
+        trust = trust_in(picture, in_own_look, own["transient_alpha"][..., 0] if "transient_alpha" in own else None)
         surface = coarse.alpha / 255 if self.bare else own["accumulation"][..., 0]
         if self.crop is not None:
             hidden = coarse.distance.isfinite() & (own["depth"][..., 0] < (1 - _SAME_SURFACE) * coarse.distance)

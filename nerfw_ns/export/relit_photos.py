@@ -34,6 +34,8 @@ class RelitSettings:
     about the first number of blocks cover the second as a share."""
     missed: tuple[float, float] = (0.02, 0.06)
     """The trust in such a block falls from 1 to 0 between these misses of the field."""
+    far_missed: tuple[float, float] = (0.15, 0.25)
+    """And that in any block between these."""
 
 
 RELIT = RelitSettings()
@@ -78,16 +80,19 @@ def undistorted(model: WildModel, photo: int, pixels: UInt8[Tensor, "rows column
     return torch.from_numpy(cv2.remap(picture, places.contiguous().numpy(), None, cv2.INTER_CUBIC)).movedim(-1, 0) / 255  # type: ignore[call-overload]
 
 
-def trust_in(photo: Planes, own: Planes, occluders: Float[Tensor, "row column"]) -> Float[Tensor, "row column"]:
+def trust_in(photo: Planes, own: Planes, occluders: Float[Tensor, "row column"] | None) -> Float[Tensor, "row column"]:
     """For each block of an `undistorted` photo, from 0 to 1. `own` is the field in its look."""
 
     def doubt(values: Tensor, start: float, end: float) -> Tensor:
         return ((F.max_pool2d(values[None], 3, 1, 1)[0] - start) / (end - start)).clamp(0, 1)
 
     means, (reach, share) = F.avg_pool2d(photo, BLOCK), RELIT.suspect
-    suspect, miss = (blurred(occluders, reach) / share).clamp(max=1), means[:3] - own
-    missed = doubt((miss - blurred(miss, reach)).abs().amax(0), *RELIT.missed)
-    return (means[3] > 0.99) * (1 - doubt(occluders, *RELIT.occluded)) * (1 - suspect * missed)
+    miss = (means[:3] - own - blurred(means[:3] - own, reach)).abs().amax(0)
+    trust = (1 - doubt(1 - means[3], 0.005, 0.01)) * (1 - doubt(miss, *RELIT.far_missed))
+    if occluders is None:  # Then every block is suspect.
+        return trust * (1 - doubt(miss, *RELIT.missed))
+    suspect = (blurred(occluders, reach) / share).clamp(max=1)
+    return trust * (1 - doubt(occluders, *RELIT.occluded)) * (1 - suspect * doubt(miss, *RELIT.missed))
 
 
 def relit(photo: Planes, own: Planes, common: Planes, surface: Tensor, trust: Tensor, reach: float) -> Planes:

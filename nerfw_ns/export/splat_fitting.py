@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from nerfw_ns.export.references import Reference
+from nerfw_ns.export.splat_seeds import on_the_sky
 from nerfw_ns.export.splats import DILATION, WIDTHS, Splats, axes_of, in_view, lens_of, project
 from nerfw_ns.kernels.fusion import fused, fusing
 from nerfw_ns.kernels.reference import TorchBackend
@@ -33,8 +35,9 @@ class FittingSettings:
     """The same for their opacities."""
     faint: float = -4.0
     """A splat whose opacity has a lower logit is pruned."""
-    most_growth: float = 3.0
-    """How far the logarithm of a splat's size may rise above that of its seed."""
+    most_growth: tuple[float, float] = (3.0, 0.6)
+    """How far the logarithm of a splat's size may rise above that of its seed; and the same on the sky, where splats
+    would otherwise pile up and take half of the time."""
     structure: float = 0.3
     """The weight of SSIM within each block. The absolute error has the rest."""
     means: float = 0.3
@@ -82,6 +85,8 @@ def fit_splats(
             optimizer.confine()
             if done in rounds:
                 optimizer.prune_and_split(most, len(rounds) - rounds.index(done))
+    if step < steps:
+        print(f"The fit made {step:,} of {steps:,} steps in its time. `--quality high` has no limit.", file=sys.stderr)
     optimizer.prune_and_split(0, 1)
     return Splats.of(optimizer.table.cpu())
 
@@ -109,9 +114,12 @@ class _Optimizer:
         self.kernels.update_rows(self.table, self.moments, self.visits, seen, gradient, rate * self.rates, self.units)
 
     def confine(self) -> None:
-        splats = Splats.of(self.table)
+        """The sky is only ever seen from one direction, so it has no harmonics."""
+        splats, (usual, in_the_sky) = Splats.of(self.table), FITTING.most_growth
+        sky = on_the_sky(splats.centres)
         splats.colours.clamp_(0, 1)
-        splats.log_sizes.clamp_(max=self.units.log()[:, None] + FITTING.most_growth)
+        splats.sh[sky] = 0
+        splats.log_sizes.clamp_(max=(self.units.log() + torch.where(sky, in_the_sky, usual))[:, None])
 
     def prune_and_split(self, most: int, rounds_left: int) -> None:
         """A splat is split by how much a shift of its own length would change the loss, over all its views."""
@@ -119,7 +127,7 @@ class _Optimizer:
         kept, (longest, axis) = splats.logits[:, 0] > FITTING.faint, splats.log_sizes.max(-1)
         squares = Splats.of(self.moments[:, 1])
         scale = (self.visits - self.earlier_visits) * (1 - BETAS[1] ** self.visits.clamp(min=1)).rsqrt()
-        worth = kept * scale * squares.centres.sum(-1).sqrt() * longest.exp()
+        worth = (kept & ~on_the_sky(splats.centres)) * scale * squares.centres.sum(-1).sqrt() * longest.exp()
         count = min(max(0, most - int(kept.sum())) // rounds_left, int((worth > 0).sum()))
         split = torch.zeros_like(kept).index_fill_(0, worth.topk(count).indices, True)
         parents = torch.repeat_interleave(kept.long() + split.long())  # Halves stay side by side, for the cache.

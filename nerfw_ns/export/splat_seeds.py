@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float, Int64
+from jaxtyping import Bool, Float, Int64
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from nerfw_ns.export.splats import DILATION, HARMONICS, NEAREST, Splats
+from nerfw_ns.export.splats import DILATION, HARMONICS, NEAREST, WIDTHS, Splats
 from nerfw_ns.kernels.reference import TorchBackend
 from nerfw_ns.kernels.splatting import BLOCK, to_picture
 from nerfw_ns.rendering.depth_views import DepthView, Pinhole
@@ -19,8 +19,8 @@ from nerfw_ns.rendering.depth_views import DepthView, Pinhole
 
 @dataclass(frozen=True)
 class SeedSettings:
-    across_the_sky: int = 60
-    """The sky has about so many splats along a view, and no more than one for each block."""
+    sky_spacing: float = 0.02
+    """Between the splats of the sky, in radians."""
     sky_distance: float = 20.0
     """The radius of the shell of splats that is the sky, in distances of the furthest camera from the centre."""
     size: float = 0.6
@@ -41,6 +41,10 @@ Seeds = Float[Tensor, "splat 13"]
 """A centre, a size, a colour, the surface's normal, and the direction from which it was seen."""
 
 
+def on_the_sky(centres: Float[Tensor, "splat 3"]) -> Bool[Tensor, " splat"]:
+    return centres.norm(dim=-1) > 0.9 * SEEDS.sky_distance
+
+
 def seed_splats(views: Sequence[DepthView], most: int, kernels: TorchBackend, device: torch.device) -> Splats:
     """The closest views go first. Each further one adds seeds only where it sees past those that there are."""
     sky = SEEDS.sky_distance * max(1.0, *(float(view.pinhole.pose[:, 3].norm()) for view in views))
@@ -50,13 +54,15 @@ def seed_splats(views: Sequence[DepthView], most: int, kernels: TorchBackend, de
         return float(view.distance.clamp(max=sky).median()) / view.pinhole.focal
 
     for view in sorted(views, key=pixel_size):
-        stride = torch.where(view.distance < sky, 1, max(1, max(view.alpha.shape) // SEEDS.across_the_sky))
+        stride = torch.where(view.distance < sky, 1, max(1, round(SEEDS.sky_spacing * view.pinhole.focal)))
         rows, columns = torch.arange(view.pinhole.height)[:, None], torch.arange(view.pinhole.width)
         on_grid = (rows % stride == 0) & (columns % stride == 0)
         nearness, passing = _nearness(seeds, view.pinhole, kernels, device)
         in_front = nearness * view.distance.clamp(max=sky) < SEEDS.in_front * (1 - passing) * (view.distance < sky)
         pixels = (on_grid & ((passing > SEEDS.gap) | in_front) & (view.alpha > 127)).flatten().nonzero()[:, 0]
         seeds = torch.cat([seeds, _seeds_at(view, pixels, SEEDS.size * stride.flatten()[pixels, None], sky)])
+    if not len(seeds):
+        return Splats.of(torch.zeros(0, sum(WIDTHS)))
     if len(seeds) > most:
         thinning = len(seeds) / most
         seeds = seeds[(thinning * torch.arange(most, dtype=torch.float64)).long()]

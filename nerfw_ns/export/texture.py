@@ -46,13 +46,13 @@ def bake_texture(
     texels, faces, shares = _texels(corners, side)
     counts = torch.bincount(faces, minlength=len(mesh.faces))
     starts, weights = counts.cumsum(0) - counts, _weights(mesh, photos)
-    points, sums = (shares[:, :, None] * mesh.vertices[mesh.faces[faces]]).sum(1), torch.zeros(len(texels), 4)
+    triangles, sums = mesh.vertices[mesh.faces], torch.zeros(len(texels), 4)
     for number in with_progress(range(len(photos)), "Baking the texture"):
         at_corners = weights[number][mesh.faces]
         own = counts * (at_corners.amax(-1) > 0)
         face = torch.repeat_interleave(own)
         at = torch.arange(len(face)) + (starts - own.cumsum(0) + own)[face]
-        places, trust = _looked_up(photos[number], points[at])
+        places, trust = _looked_up(photos[number], (shares[at, :, None] * triangles[face]).sum(1))
         colours = _sampled(to_picture(photos[number].pixels).float(), places)
         sums.index_add_(0, at, colours * (trust * (shares[at] * at_corners[face]).sum(-1))[:, None])
     texture, empty = torch.full((side * side, 3), 128, dtype=torch.uint8), torch.ones(side * side, dtype=torch.uint8)

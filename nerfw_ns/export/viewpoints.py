@@ -140,7 +140,7 @@ def _unsupported(source: Source, tried: Sequence[DepthView], photos: Sequence[De
 def _at_photos_heights(source: Source, poses: Float[Tensor, "stop step 3 4"]) -> Bool[Tensor, "stop step"]:
     scene, heights = source.model.scene, poses[..., 2, 3]
     low, high = scene.cameras.camera_to_worlds[: len(scene.train_names), 2, 3].quantile(torch.tensor(SETTINGS.heights))
-    return (torch.tensor(_STEPS) == 0) | (heights >= low) & (heights.roll(1, 1) <= high)
+    return (torch.tensor(_STEPS) == 0) | (heights >= low) & (F.pad(heights[:, :-1], (1, 0), value=-torch.inf) <= high)
 
 
 def _run_around(good: Bool[Tensor, " place"], middle: int) -> tuple[int, int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -42,7 +41,7 @@ def export(
 ) -> None:
     kind, effort = check_export(path, len(looks), coordinates, quality, bool(title or credit)), QUALITIES[quality]
     scene, codes = run.scene, list(looks.values())
-    frame, source = _frame(scene, kind, coordinates), source_of(run, crop)
+    frame, source = _frame(scene, kind, coordinates), Source(run.model, [], crop, run.pixels)
     with output_file(path) as draft:
         if kind == ".glb":
             mesh, corners, texture = bake_mesh(source, codes[0], effort)
@@ -52,19 +51,11 @@ def export(
             cards = page.cards_of(source, looks)
             effort = effort._replace(splats=min(effort.splats, page.most_splats(len(looks))))
             splats, viewpoints = bake_splats(source, [looks[card.name] for card in cards], effort)
-            title = run.datamanager.get_datapath().name if title is None else title
+            data = run.datamanager.get_datapath()
+            title = (data.parent if data.suffix == ".json" else data).name if title is None else title
             page.write_page(draft, splats, viewpoints, cards, title, credit or "", scene.bounded)
         else:
             (write_ply if kind == ".ply" else write_spz)(draft, bake_splats(source, codes, effort)[0], frame)
-
-
-def source_of(run: OpenedRun, crop: OrientedBox | None) -> Source:
-    try:
-        run.pixels(0)
-    except InputError as error:
-        print(f"The export is made from the field alone, and so has less detail. {error}", file=sys.stderr)
-        return Source(run.model, [], crop, None)
-    return Source(run.model, [], crop, run.pixels)
 
 
 def _frame(scene: Scene, kind: str, coordinates: Coordinates | None) -> Frame:

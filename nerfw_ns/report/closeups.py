@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median_high
 from typing import NamedTuple
 
 import numpy as np
@@ -59,9 +59,13 @@ class Comparison(NamedTuple):
         return float(alike[contrast >= least].median())
 
 
+def usual_side(comparisons: Sequence[Comparison]) -> int:
+    return median_high(max(it.photo.shape[:2]) for it in comparisons)
+
+
 def good_side(comparisons: Sequence[Comparison]) -> int | None:
     """The greatest longer side, in half octaves below the median photo's, at which the renders are good."""
-    side, zoom = sorted(max(it.photo.shape[:2]) for it in comparisons)[len(comparisons) // 2], 1.0
+    side, zoom = usual_side(comparisons), 1.0
     while zoom == 1 or zoom * side >= SETTINGS.smallest:
         if fmean(it.likeness(zoom) for it in comparisons) >= SETTINGS.alike:
             return side if zoom == 1 else round(zoom * side / 10) * 10

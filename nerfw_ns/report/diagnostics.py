@@ -16,7 +16,7 @@ from nerfw_ns.rendering.opened_run import OpenedRun
 from nerfw_ns.rendering.progress import with_progress
 from nerfw_ns.rendering.views import SOLID, evenly_spaced, rays_of
 from nerfw_ns.report.baseline import baseline_psnr, nearest_training_photo
-from nerfw_ns.report.closeups import Comparison, good_side
+from nerfw_ns.report.closeups import Comparison, good_side, usual_side
 from nerfw_ns.report.coverage import coverage_of, is_thin
 from nerfw_ns.report.misfits import disagreeing_photos
 from nerfw_ns.report.photo_checks import PhotoCheck, check_photo
@@ -99,6 +99,7 @@ class Diagnostics:
             misplaced=disagreeing_photos(self.pipeline.model, self._masked_picture, photos),
             side=int(torch.maximum(cameras.width, cameras.height).median()),
             good_side=good_side(tests) if tests else None,
+            test_side=usual_side(tests) if tests else None,
             downscale_factor=self.scene.downscale_factor,
         )
 

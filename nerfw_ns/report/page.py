@@ -33,6 +33,8 @@ PICTURE_SIDE = 400
 OFF_PATH_SIDE = 1000
 LOOK_SIZE = (320, 240)
 CURVE_POINTS = 200
+_OWN_FOLDERS = 4
+"""The output folder, the experiment, the method and the time."""
 _LABELS = {name: title for name, (title, _) in TITLES.items()}
 _LABELS |= {"beta": "β", "lpips_alex": "LPIPS (AlexNet)", "lpips_vgg": "LPIPS (VGG)"}
 _Picture = UInt8[np.ndarray, "height width 3"]
@@ -46,8 +48,9 @@ def write_report(pipeline: OpenedRun, path: Path, num_photos: int, num_looks: in
         scores, (saved, damaged) = _scores(diagnostics, run), book.readable()
         rows, tests = [scores["mean"], *scores["photos"]] if scores else [], diagnostics.tests(scores)
         found = diagnostics.findings(scores, record.history, list(tests.values()))
-        # The page may be passed on, so it names no folder above the working one.
-        folder = run.resolve().relative_to(Path.cwd()) if run.resolve().is_relative_to(Path.cwd()) else Path()
+        # The page may be passed on, so it names only the folders that training made.
+        made = Path(*run.resolve().parts[-_OWN_FOLDERS:])
+        folder = made if made.resolve() == run.resolve() and not made.is_absolute() else Path()
         method = "nerfw" if isinstance(pipeline.model, NerfwModel) else "nerfw-paper"  # `nerfw` resumes `nerfw-big`.
         for problem in damaged.values():
             print(f"Warning: {problem}")

@@ -57,6 +57,8 @@ class Findings(NamedTuple):
     """The usual longer side of the photos as they were trained on."""
     good_side: int | None
     """The longer side up to which the test photos' renders have their detail, if there is one."""
+    test_side: int | None
+    """The usual longer side of the test photos that are at hand."""
     downscale_factor: float
 
     @property
@@ -84,16 +86,21 @@ def grade(found: Findings) -> str:
     margin = np.inf if found.baseline is None else found.psnr - found.baseline
     if margin < LIMITS.poor_margin or found.ssim < LIMITS.poor_ssim:
         return "poor"
-    return "good" if margin >= LIMITS.good_margin and found.ssim >= LIMITS.good_ssim else "fair"
+    detailed = found.good_side is not None or found.test_side is None
+    return "good" if margin >= LIMITS.good_margin and found.ssim >= LIMITS.good_ssim and detailed else "fair"
 
 
 def next_command(found: Findings, method: str, run: Path, minutes: float) -> tuple[str, str]:
     """What it does, and the command."""
-    if found.levelled_off:
-        command = ["nerfw", "export", "--load-config", str(run / "config.yml"), "--output-path", "scene.html"]
-        return "Make a page of it to hand over", shlex.join(command)
-    longer = str(math.ceil(LIMITS.longer * minutes))
-    return "Train it further", shlex.join(["ns-train", method, "--load-dir", str(run), "--max-minutes", longer])
+    load, longer = ["--load-config", str(run / "config.yml")], str(math.ceil(LIMITS.longer * minutes))
+    if not found.levelled_off:
+        beside = ["--output-dir", ".."] if run == Path() else []  # Or the new run would lie within this one.
+        return "Train it further", shlex.join(
+            ["ns-train", method, "--load-dir", str(run), *beside, "--max-minutes", longer]
+        )
+    if grade(found) == "poor":
+        return "See where it fails", shlex.join(["ns-viewer", *load])
+    return "Make a page of it to hand over", shlex.join(["nerfw", "export", *load, "--output-path", "scene.html"])
 
 
 def advice(found: Findings) -> list[str]:

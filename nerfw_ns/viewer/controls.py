@@ -153,18 +153,19 @@ class Controls:
         self._menu_changed(event)
 
     def _layer_changed(self, _: Any) -> None:
-        if self.layer.value != FREE_VIEW:
-            self._photo()
+        if self.layer.value != FREE_VIEW and self.first.value not in self.photos:
+            label = self.labels[self._photo()]
+            with self._listing:
+                self._list_looks(label)
+                self.first.value = label
         self.on_change()
 
     def _photo(self) -> int:
-        """The one under Look. If that is no photo, a kind of light's own is put there, or else the most crowded."""
+        """The one under Look. If that is no photo, a kind of light's own, or else the most crowded."""
         photo = self.photos.get(self.first.value, self.gallery.words.get(self.first.value) if self.gallery else None)
         if photo is None:
             with self._lock:
                 photo = next(iter(self.book.groups().crowds))
-        if self.first.value not in self.photos:
-            self.choose_photo(photo)
         return photo
 
     def _menu_changed(self, _: Any) -> None:
