@@ -1,6 +1,7 @@
 """The stages of an export: relighting photos, the page's limits, the atlas and the ground."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from scipy import ndimage
 from nerfw_ns.engine.runs import open_run
 from nerfw_ns.errors import InputError
 from nerfw_ns.export.atlas import CELL, caster_of, faces_at, unwrap
+from nerfw_ns.export.level_ground import _floor
 from nerfw_ns.export.photo_choice import choose_photos
 from nerfw_ns.export.references import Source
 from nerfw_ns.export.relit_photos import block_pinhole, relit, trust_in, undistorted
@@ -132,6 +134,14 @@ def test_normals_are_a_planes_up_to_its_outline():
     distance[:5] = torch.inf
     normals = DepthView(pinhole, None, distance, None).normals()
     assert (normals[5:] @ normal).min() > 0.999 and normals[:5].allclose(-pinhole.directions()[:5])
+
+
+def test_a_recognised_floor_is_found(source, monkeypatch):
+    def recognise(photos, pixels):
+        return SimpleNamespace(known=torch.tensor(True), ground=pixels[:, 1:2] - 0.85)
+
+    monkeypatch.setitem(vars(source.model), "recognition", recognise)
+    assert _floor(source.model)[0].allclose(source.model.scene.ground, atol=0.01)
 
 
 def test_no_two_charts_share_a_texel_of_the_third_mipmap_and_none_folds():

@@ -23,6 +23,7 @@ from nerfw_ns.export.splats import Splats
 from nerfw_ns.export.texture import bake_texture
 from nerfw_ns.export.viewpoints import Viewpoints, find_viewpoints
 from nerfw_ns.kernels.select import splatting_kernels
+from nerfw_ns.kernels.splatting import BLOCK
 from nerfw_ns.rendering.look_groups import LookGroups, is_outdoors
 from nerfw_ns.rendering.progress import with_progress
 from nerfw_ns.rendering.views import Look
@@ -37,8 +38,8 @@ _LEAST_FIT = 0.4
 """The fit gets this share of an export's time, however long the rest takes."""
 _SKY_LOOKS = 3
 """False sky is found in this many looks, because a real surface may have the sky's colour in one."""
-_DEPTH_ZOOM = 2
-"""A mesh is fused from views with so many pixels along a block."""
+_DEPTH_PIXELS = 1.3
+"""A mesh is fused from views with about so many pixels along them for each cell along its grid."""
 
 
 def bake_splats(source: Source, looks: Sequence[Look], effort: Effort) -> tuple[Splats, Viewpoints]:
@@ -69,9 +70,11 @@ def bake_mesh(source: Source, look: Look, effort: Effort) -> tuple[Mesh, Corners
     photos = replace(source, looks=[look]).detailed(effort.pixels, _TEXTURE_REACH)
     lights = [model.looks.of(photo) for photo in LookGroups(model).varied(_SKY_LOOKS)] if outdoors else [look]
     whole = replace(source, looks=lights, crop=None)
-    views = [whole.render(it.coarse.pinhole.zoomed(_DEPTH_ZOOM)) for it in with_progress(photos, "Rendering depth")]
-    if outdoors:
-        views = [without_false_sky(view) for view in views]
+    views = []
+    for photo in with_progress(photos, "Rendering depth"):
+        zoom = min(max(1, round(_DEPTH_PIXELS * effort.cells / max(photo.trust.shape))), BLOCK)
+        view = whole.render(photo.coarse.pinhole.zoomed(zoom))
+        views.append(without_false_sky(view) if outdoors else view)
     mesh = with_level_ground(fuse_depth(views, effort.cells, effort.faces, source.crop), model)
     corners = unwrap(mesh.in_grid.numpy(), mesh.faces.numpy(), effort.texture)
     return mesh, corners, bake_texture(mesh, corners, photos, effort.texture)

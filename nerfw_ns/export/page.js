@@ -4,6 +4,7 @@ const [slider, failure] = ["input", "[role=alert]"].map((name) => document.query
 const thumbnails = [...document.querySelectorAll("nav button")];
 const { poses, home, closed, frame: homeFrame, limits, detail, distance } = scene.viewpoints;
 const MOST_PIXELS = 2.1e6;
+const SLIDING = 1.25; // In home frames. Further out there may be nothing but sky.
 const HOME = { stop: home, rise: 0, zoom: 1, centre: [0, 0] }; // A rise runs from -1 to 1, and a centre has slopes.
 let view = { ...HOME };
 
@@ -26,7 +27,10 @@ function lens() {
   const least = Math.max(...halves.map((half, axis) => 2 * half / (high[axis] - low[axis])), 1);
   const usual = Math.max(least, Math.min(...halves.map((half, axis) => half / homeFrame[axis])));
   const focal = clamp(usual * view.zoom, least, Math.max(usual, detail));
-  const centre = halves.map((half, axis) => clamp(view.centre[axis], low[axis] + half / focal, high[axis] - half / focal));
+  const centre = halves.map((half, axis) => {
+    const reach = Math.max(0, SLIDING * homeFrame[axis] - half / focal);
+    return clamp(clamp(view.centre[axis], -reach, reach), low[axis] + half / focal, high[axis] - half / focal);
+  });
   return { focal, centre, zoom: focal / usual };
 }
 

@@ -41,12 +41,14 @@ class ViewpointSettings:
     side: int = 48
     """Pixels along a frame that is tried."""
     fewest_photos: int = 3
-    """A surface that fewer photos show is unsupported. So is a pixel with neither a surface nor sky."""
+    """A surface that fewer photos show is unsupported."""
+    hole: float = 4
+    """A pixel with neither a surface nor sky counts as so many of those."""
     coarsest: float = 2.0
     """A photo does not count where its pixels are so many times as large as those of the median photo would be."""
-    worse: float = 0.03
+    worse: float = 0.08
     """A place is left out if the unsupported share of its frame is larger than the home view's by this."""
-    edge: float = 0.25
+    edge: float = 0.35
     """A frame ends where this share of a row or a column is unsupported from any place."""
     closest_photos: float = 0.8
     """The detail is that of this quantile of the photos, by how large they show the subject."""
@@ -88,7 +90,7 @@ def find_viewpoints(source: Source, photos: Sequence[Reference]) -> Viewpoints:
     focal = SETTINGS.side / 2 / (SETTINGS.widest * float(frame.max()))
     frames = [Pinhole(pose, focal, SETTINGS.side, SETTINGS.side) for pose in poses.flatten(0, 1)]
     tried = [source.render(pinhole, looks=1) for pinhole in with_progress(frames, "Trying viewpoints")]
-    bad = _unsupported(source, tried, views).unflatten(0, poses.shape[:2]).flip(2).float()
+    bad = _unsupported(source, tried, views).unflatten(0, poses.shape[:2]).flip(2)
 
     half = (frame * focal).round().long().clamp(min=1).tolist()
     (left, right), (bottom, top) = ((SETTINGS.side // 2 - reach, SETTINGS.side // 2 + reach) for reach in half)
@@ -127,13 +129,14 @@ def _flight(source: Source, orbit: Orbit) -> tuple[Float[Tensor, "stop step 3 4"
     return raised, pivots[SETTINGS.stops], frame
 
 
-def _unsupported(source: Source, tried: Sequence[DepthView], photos: Sequence[DepthView]) -> Bool[Tensor, "view y x"]:
+def _unsupported(source: Source, tried: Sequence[DepthView], photos: Sequence[DepthView]) -> Float[Tensor, "view y x"]:
     solid = torch.stack([view.distance.isfinite() for view in tried])
     rising = torch.stack([view.pinhole.directions()[..., 2] > 0 for view in tried])
-    bad = ~solid & ~(rising & is_outdoors(source.model.scene)) & (not source.bare)
+    bad = SETTINGS.hole * (~solid & ~(rising & is_outdoors(source.model.scene)) & (not source.bare)).float()
     depths = torch.stack([view.distance * -(view.pinhole.directions() @ view.pinhole.pose[:, 2]) for view in tried])
     coarsest = SETTINGS.coarsest * depths[solid] / median(photo.pinhole.focal for photo in photos)
-    bad[solid] = times_seen(torch.cat([view.points() for view in tried]), photos, coarsest) < SETTINGS.fewest_photos
+    seen = times_seen(torch.cat([view.points() for view in tried]), photos, coarsest)
+    bad[solid] = (seen < SETTINGS.fewest_photos).float()
     return bad
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,7 +91,7 @@ def grade(found: Findings) -> str:
 
 def next_command(found: Findings, method: str, run: Path, minutes: float) -> tuple[str, str]:
     """What it does, and the command."""
-    load, longer = ["--load-config", str(run / "config.yml")], str(math.ceil(LIMITS.longer * minutes))
+    load, longer = ["--load-config", str(run / "config.yml")], str(max(1, round(LIMITS.longer * minutes)))
     if not found.levelled_off:
         beside = ["--output-dir", ".."] if run == Path() else []  # Or the new run would lie within this one.
         return "Train it further", shlex.join(
