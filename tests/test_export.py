@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -236,6 +237,12 @@ def test_what_cannot_be_made_is_refused_and_leaves_nothing(config, tmp_path, nam
     with pytest.raises(SystemExit, match=message):
         nerfw("export", config, tmp_path / name, *flags, *DRAFT)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_spz_without_its_library_is_refused_before_the_work(config, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gsply", None)
+    with pytest.raises(SystemExit, match="pip install gsply"):
+        nerfw("export", config, tmp_path / "scene.spz")
 
 
 def test_a_file_of_the_users_is_left_alone(config, tmp_path):

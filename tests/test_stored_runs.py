@@ -10,6 +10,7 @@ from training import TINY, ns_train
 
 import nerfw_ns
 from nerfw_ns.cli.main import main
+from nerfw_ns.export.options import QUALITIES
 from nerfw_ns.storage import FORMAT_VERSION, load_file
 
 STORED = SCENE.parent
@@ -61,6 +62,13 @@ def test_a_held_out_photo_is_fitted_as_it_was(name, tmp_path):
     run = nerfw_ns.open_run(copy_of(name, tmp_path))
     render = 255 * run.render(run.photos("test")[0])["rgb"]
     assert np.abs(render - np.array(Image.open(STORED / name / "held-out.png"))).mean() < 1
+
+
+@pytest.mark.parametrize("name", ["nerfw-paper", "other-parts", "blender"])
+def test_a_stored_run_of_any_kind_gives_splats(name, tmp_path, monkeypatch):
+    monkeypatch.setitem(QUALITIES, "draft", QUALITIES["draft"]._replace(steps=16, plain_views=2, plain_side=16))
+    nerfw_ns.open_run(copy_of(f"8f6fe82/{name}", tmp_path)).export(tmp_path / "scene.ply", quality="draft")
+    assert (tmp_path / "scene.ply").stat().st_size > 10_000
 
 
 @pytest.mark.parametrize("name", WITH_PHOTOS)

@@ -1,6 +1,7 @@
 """What an export can be asked for. This loads without torch, so that a slip is refused at once."""
 
 import math
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
@@ -50,6 +51,8 @@ def check_export(
             f"Cannot tell what to write to {path}. "
             "End it in .html for a page, .ply or .spz for splats, or .glb for a mesh."
         )
+    if kind == ".spz" and find_spec("gsply") is None:
+        raise InputError(f"Writing {path} needs gsply. Run `pip install gsply`, or export a .ply.")
     if worded and kind != ".html":
         raise InputError(f"{path} has no place for a title or a credit. Leave them out, or export an .html page.")
     if looks > (MOST_LOOKS if kind == ".html" else 1):
