@@ -257,3 +257,13 @@ def test_orbit_stays_where_photos_were_taken(degrees, low, high):
     assert positions.allclose(3 * back, atol=1e-4) and back[:, 2].allclose(torch.tensor(math.sin(math.atan(0.5))))
     assert right[:, 2].abs().max() < 1e-6 and (up[:, 2] > 0).all()
     assert (positions - positions.roll(1, 0)).norm(dim=-1).max() < 0.25  # No jump, even from the end to the start.
+
+
+def test_a_flight_keeps_to_a_walk_round_a_building_and_stops_at_a_gap_in_it():
+    degrees = [*range(0, 110, 2), *range(145, 175, 2)]
+    scene = ring(degrees)
+    positions = scene.cameras.camera_to_worlds[:, :, 3]
+    positions *= 1 + 0.2 * (4 * torch.tensor(degrees).deg2rad()).cos()[:, None]  # Round its corners.
+    flight = Orbit(scene).cameras(90, 64, 48).camera_to_worlds[:, :, 3]
+    azimuths = torch.atan2(flight[:, 1], flight[:, 0]).rad2deg()
+    assert torch.cdist(flight, positions).amin(1).max() < 0.25 and 90 < azimuths.max() < 110 and azimuths.min() < 30

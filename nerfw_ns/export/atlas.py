@@ -50,7 +50,7 @@ def caster_of(triangles: Float[np.ndarray, "face 3 3"]) -> Any:
 
     caster, vertices = o3d.t.geometry.RaycastingScene(), triangles.reshape(-1, 3).astype(np.float32)
     faces = np.arange(len(vertices), dtype=np.uint32).reshape(-1, 3)
-    caster.add_triangles(o3d.core.Tensor(vertices), o3d.core.Tensor(faces))
+    caster.add_triangles(*map(o3d.core.Tensor.from_numpy, (vertices, faces)))
     return caster
 
 
