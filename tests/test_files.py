@@ -92,5 +92,6 @@ def test_only_one_module_deletes_or_renames():
         for node in ast.walk(ast.parse(path.read_text("utf8")))
         if isinstance(node, ast.Call)
         and getattr(node.func, "attr", "") in ("unlink", "rmtree", "rmdir", "rename", "remove")
+        and (node.args or node.func.attr != "remove")  # With no argument it removes a widget, not a file.
     }
     assert callers == {"files.py"}

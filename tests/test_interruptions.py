@@ -65,7 +65,7 @@ def test_stopped_plates_are_made_again_if_a_photo_or_a_plate_has_changed(make_pl
 
 def test_a_stopped_export_leaves_nothing(tmp_path, monkeypatch):
     run = tiny_run(tmp_path)
-    monkeypatch.setattr(export, "render_views", terminate)
+    monkeypatch.setattr(export, "bake_splats", terminate)
     (tmp_path / "to send").mkdir()
     with pytest.raises(SystemExit, match="143"):
         nerfw("export", run, tmp_path / "to send" / "scene.html")

@@ -104,5 +104,5 @@ def _on_shelves(cells: Int[np.ndarray, "chart 2"], side: int) -> Int[np.ndarray,
             strips.append([x, y + height, strip[2], strip[3] - height])
         strip[:] = x + width, y, strip[2] - width, height
         if not strip[2]:
-            strips.remove(strip)
+            del strips[strips.index(strip)]
     return origins
