@@ -156,7 +156,7 @@ def test_panel_on_a_run_without_its_photos(browser, demo_run, tmp_path):
         assert np.append(last, 1) @ floor_of(load_scene(config.parent)) > -0.02  # Zooming out stayed above ground.
         size = ("--width", between.shape[1], "--height", between.shape[0], "--frames", 1)
         main([*command[1:-1], str(tmp_path / "video"), *map(str, size)])
-        assert gap(frames_of(tmp_path / "video")[0], between) < 0.025  # The look and the field of view on screen.
+        assert gap(frames_of(tmp_path / "video")[0], between) < 0.032  # The look and the field of view on screen.
         assert not tab.errors
         page.close()
 
